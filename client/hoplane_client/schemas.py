@@ -1,0 +1,84 @@
+"""What travels between the SDK and the server. Answers may gain fields; requests may not."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+
+TOLERANCE_HEADER = "X-Accuracy-Tolerance"
+VARIANT_HEADER = "X-Variant"
+
+MAX_NODES = 10_000
+MAX_BODY_BYTES = 1 << 20
+
+NodeId: TypeAlias = StrictInt | StrictStr
+Label: TypeAlias = StrictInt | StrictStr
+Output: TypeAlias = Literal["probabilities", "logits", "embeddings"]
+Tier: TypeAlias = Literal["exact", "high", "balanced", "fast", "fastest"]
+
+
+class PredictRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    nodes: Annotated[list[NodeId], Field(max_length=MAX_NODES, fail_fast=True, examples=[[17, 42]])]
+    outputs: Annotated[list[Output], Field(fail_fast=True, default_factory=list, examples=[[]])]
+
+
+class Answer(BaseModel):
+    """Rows follow the request's nodes, repeats included. `classes` gives the column order."""
+
+    labels: list[Label]
+    variant: str
+    reference: str
+    max_loss: float
+    bundle_id: str
+    graph_version: int
+    classes: list[Label] | None = None
+    probabilities: list[list[float]] | None = None
+    logits: list[list[float]] | None = None
+    embeddings: list[list[float]] | None = None
+
+
+class VariantReport(BaseModel):
+    """Scores and losses are in points, 0 to 100. `latency_ms` is by batch size."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    columns: int
+    bytes_per_node: int
+    size_bytes: int
+    val_score: float
+    test_score: float | None
+    max_loss: float
+    latency_ms: dict[int, float]
+
+
+class ModelSummary(BaseModel):
+    name: str
+    bundle_id: str
+    graph_version: int
+    metric: str
+    reference: str
+
+
+class ModelReport(ModelSummary):
+    model_config = ConfigDict(extra="allow")
+
+    classes: list[Label]
+    nodes: int
+    tiers: dict[str, str]
+    tiers_by_size: dict[int, dict[str, str]]
+    variants: list[VariantReport]
+
+
+class ModelList(BaseModel):
+    models: list[ModelSummary]
+
+
+class ErrorDetail(BaseModel):
+    code: str
+    message: str
+
+
+class ErrorBody(BaseModel):
+    error: ErrorDetail

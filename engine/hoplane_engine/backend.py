@@ -1,0 +1,46 @@
+"""The primitives that a device supplies to the executor."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from hoplane_engine.arrays import Array, Floats, Rows
+from hoplane_engine.graph import Adjacency
+from hoplane_engine.plan import Arithmetic, Layer
+
+
+class Block(NamedTuple):
+    """One hop's edges: output i joins input own[i] with sources[offsets[i]:offsets[i + 1]]."""
+
+    own: Any
+    offsets: Any
+    sources: Any
+
+
+class LoadedLayer(Protocol):
+    @property
+    def fanout(self) -> int | None: ...
+
+
+class Backend(Protocol):
+    """Arrays that pass between these calls are the back end's own, and may live on its device."""
+
+    @property
+    def hardware(self) -> str:
+        """Names all that decides latency: figures measured under another name do not hold."""
+
+    def load(
+        self, layers: Sequence[Layer], table: Array, arithmetic: Arithmetic
+    ) -> Sequence[LoadedLayer]:
+        """Make the weights resident. The layers will read a prefix of `table`'s rows."""
+
+    def sample(self, adjacency: Adjacency, nodes: Rows, fanout: int | None) -> Block:
+        """The first `fanout` in-neighbours of each node, as rows of the graph."""
+
+    def compact(self, block: Block, num_nodes: int) -> tuple[Block, Rows]:
+        """The block over its distinct inputs alone, and those inputs. Consumes `block`."""
+
+    def apply(self, layer: Any, inputs: Any, block: Block) -> Any:
+        """One row for each output of the block. `inputs` is a table or an earlier result."""
+
+    def fetch(self, layer: Any, rows: Any) -> Floats:
+        """A copy, on the host, of the last layer's result."""

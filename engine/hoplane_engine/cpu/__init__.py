@@ -1,0 +1,1 @@
+"""The CPU back end: numba kernels on a thread pool of their own."""

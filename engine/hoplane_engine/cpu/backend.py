@@ -1,0 +1,101 @@
+"""The launcher: checks shapes, keeps the buffers and shares each layer among the threads."""
+
+import platform
+import sys
+import threading
+import time
+from collections.abc import Sequence
+
+import numpy as np
+from llvmlite.binding import get_host_cpu_name
+from numba import config
+
+from hoplane_engine.arrays import Array, Bytes, Floats, Rows
+from hoplane_engine.backend import Block
+from hoplane_engine.cpu import formats, target
+from hoplane_engine.cpu.layer import PROGRESS_WORDS, run_layer
+from hoplane_engine.cpu.pool import Helpers, available_cores
+from hoplane_engine.cpu.program import Program, aligned_bytes, assemble
+from hoplane_engine.cpu.sampling import UNSEEN, first_neighbours, renumber
+from hoplane_engine.graph import Adjacency
+from hoplane_engine.plan import Arithmetic, Layer
+
+_TABLE_FORMATS = {np.dtype(np.float32): formats.FP32, np.dtype(np.float16): formats.FP16}
+_COST_A_HELPER = 12_000  # steps of the product; less is finished before a thread wakes
+# Large groups read the weights less often; small ones let the threads finish together.
+_MAX_GROUP_TILES = int(__import__("os").environ.get("T", 4))
+_GROUPS_A_THREAD = 16
+
+
+class _Workspace(threading.local):
+    """One caller's buffers. They are kept, since fresh pages cost more than filling them."""
+
+    def __init__(self) -> None:
+        self.position: Rows = np.empty(0, np.int32)
+        self._outputs = [aligned_bytes(0), aligned_bytes(0)]
+
+    def output(self, rows: int, stride: int) -> Bytes:
+        """Memory for a layer's rows. Two buffers take turns as input and output."""
+        self._outputs.reverse()
+        needed = (rows + target.TILE_ROWS) * stride
+        if len(self._outputs[0]) < needed:
+            self._outputs[0] = aligned_bytes(needed + needed // 4)
+        return np.ndarray((rows, stride), np.uint8, self._outputs[0])
+
+
+class CpuBackend:
+    def __init__(self, threads: int | None = None) -> None:
+        self._threads = threads or available_cores()
+        self._helpers = Helpers(self._threads - 1)
+        self._workspace = _Workspace()
+
+    @property
+    def hardware(self) -> str:
+        processor = config.CPU_NAME or get_host_cpu_name()
+        vectors = f"{32 * target.LANES}-bit vectors" + (" with bf16" if target.HAS_BF16_DOT else "")
+        threads = f"{self._threads} thread{'s' * (self._threads > 1)}"
+        return f"{platform.machine()} {processor}, {vectors}, {threads}"
+
+    def load(self, layers: Sequence[Layer], table: Array, arithmetic: Arithmetic) -> list[Program]:
+        if table.dtype not in _TABLE_FORMATS or table.ndim != 2 or not table.flags.c_contiguous:
+            raise ValueError("a feature table must be a row-major matrix of fp32 or fp16")
+        if not 0 < layers[0].width <= table.shape[1]:
+            raise ValueError(f"the table has {table.shape[1]} columns, not {layers[0].width}")
+        exact = arithmetic == "fp32"
+        operand = formats.FP32 if exact else formats.BF16_OPERAND
+        hidden = [formats.FP32 if exact else formats.BF16] * (len(layers) - 1)
+        inputs, outputs = [_TABLE_FORMATS[table.dtype], *hidden], [*hidden, formats.FP32]
+        return [
+            assemble(layer, reads, operand, writes)
+            for layer, reads, writes in zip(layers, inputs, outputs, strict=True)
+        ]
+
+    def sample(self, adjacency: Adjacency, nodes: Rows, fanout: int | None) -> Block:
+        limit = sys.maxsize if fanout is None else fanout
+        return Block(nodes, *first_neighbours(adjacency.indptr, adjacency.indices, nodes, limit))
+
+    def compact(self, block: Block, num_nodes: int) -> tuple[Block, Rows]:
+        workspace = self._workspace
+        if len(workspace.position) < num_nodes:
+            workspace.position = np.full(num_nodes, UNSEEN, np.int32)
+        frontier, own = renumber(block.own, block.sources, workspace.position)
+        return Block(own, block.offsets, block.sources), frontier
+
+    def apply(self, layer: Program, inputs: Array, block: Block) -> Bytes:
+        rows = len(block.own)
+        out = self._workspace.output(rows, layer.out_stride)
+        progress = np.zeros(PROGRESS_WORDS, np.int64)
+        table = inputs.view(np.uint8)
+        table.flags.writeable = False  # one type, so one compilation, for tables and hidden rows
+        job = (layer.words, layer.weights, layer.own_weight, table, *block, out, progress)
+        tiles = rows // target.TILE_ROWS
+        share = tiles // (_GROUPS_A_THREAD * self._threads)
+        group_rows = target.TILE_ROWS * min(1 + share, _MAX_GROUP_TILES)
+        if wanted := tiles * layer.tile_cost // _COST_A_HELPER:
+            self._helpers.offer(wanted, run_layer, *job, group_rows, False)
+        while not run_layer(*job, group_rows, True):
+            time.sleep(0)  # a helper lost its core with rows in hand: give it ours
+        return out
+
+    def fetch(self, layer: Program, rows: Bytes) -> Floats:
+        return rows.view(np.float32)[:, : layer.output_width].copy()

@@ -1,0 +1,109 @@
+"""The matrix product of one tile, which fetches the next tile's rows while it computes.
+
+A BLAS cannot be told what to prefetch, so with one the memory bus and the multipliers take
+turns. Here they work at once. Each output is summed in one fixed order, so a node's answer is
+the same to the bit in any batch.
+"""
+
+import numpy as np
+from numba import int64, void
+from numba.core import cgutils
+
+from hoplane_engine.arrays import Array, Bytes, Floats
+from hoplane_engine.cpu import formats
+from hoplane_engine.cpu.formats import BF16, FLOATS, FP32, I64, Builder, Value, cases, offset
+from hoplane_engine.cpu.memory import emit_prefetch
+from hoplane_engine.cpu.target import HAS_BF16_DOT, LANES, PANEL, TILE_ROWS
+from hoplane_engine.jit import intrinsic
+
+ROW_STEP = 2
+"""A tile's height is rounded up to a multiple of this."""
+PANEL_BYTES = 4 * PANEL
+PACE_BITS = 16
+
+
+def pack(weight: Floats, bias: Floats, operand: int) -> tuple[Bytes, int]:
+    """Lay [out, in] weights out as `multiply_panel` streams them; also return the depth.
+
+    A panel is PANEL biases, then `depth` groups of PANEL words. A word holds one input's weight
+    for one output or, in bf16, two inputs' weights.
+    """
+    outputs, inputs = weight.shape
+    words: Array = np.ascontiguousarray(weight, dtype=np.float32).view(np.uint32)
+    if operand != FP32:
+        words = (words + 0x7FFF + ((words >> 16) & 1)) & 0xFFFF0000
+    if operand == BF16:
+        words = np.pad(words, ((0, 0), (0, inputs % 2)))
+        words = (words[:, ::2] >> 16) | words[:, 1::2]
+    with_bias = np.column_stack([bias.astype(np.float32).view(np.uint32), words])
+    padded = np.pad(with_bias, ((0, -outputs % PANEL), (0, 0)))
+    panels = padded.reshape(-1, PANEL, padded.shape[1]).transpose(0, 2, 1)
+    return panels.ravel().view(np.uint8), words.shape[1]
+
+
+@intrinsic(void(*[int64] * 13))
+def multiply_panel(
+    builder: Builder,
+    out: Value,
+    out_format: Value,
+    out_stride: Value,
+    tile: Value,
+    operand: Value,
+    tile_stride: Value,
+    height: Value,
+    panel: Value,
+    depth: Value,
+    relu: Value,
+    lines: Value,
+    cursor: Value,
+    pace: Value,
+) -> None:
+    """out[:height, :PANEL] = tile[:height] @ panel + bias, then the ReLU if asked for.
+
+    Step k also prefetches lines[(cursor + k * pace) >> PACE_BITS]. Strides are in bytes.
+    """
+    totals = [[cgutils.alloca_once(builder, FLOATS) for _ in range(2)] for _ in range(TILE_ROWS)]
+    rectify = builder.icmp_signed("!=", relu, I64(0))
+    floor = formats.splat(builder, builder.select(rectify, formats.F32(0), formats.F32(-np.inf)))
+
+    def read_pair(address: Value) -> list[Value]:
+        return [formats.load(builder, offset(builder, address, i, 4 * LANES), FP32) for i in (0, 1)]
+
+    def accumulate(rows: int, paired: bool) -> None:
+        with cgutils.for_range(builder, depth) as step:
+            line = builder.lshr(offset(builder, cursor, step.index, pace), I64(PACE_BITS))
+            emit_prefetch(builder, formats.read(builder, offset(builder, lines, line, 8), I64))
+            weights = read_pair(
+                offset(builder, panel, builder.add(step.index, I64(1)), PANEL_BYTES)
+            )
+            column = offset(builder, tile, step.index, 4)
+            for row in range(rows):
+                word = formats.read(builder, offset(builder, column, row, tile_stride), formats.F32)
+                inputs = formats.splat(builder, word)
+                for weight, total in zip(weights, totals[row], strict=True):
+                    product = _dot_pairs if paired else formats.multiply_add
+                    builder.store(product(builder, inputs, weight, builder.load(total)), total)
+
+    def finish(rows: int, form: int) -> None:
+        for row in range(rows):
+            for half, total in enumerate(totals[row]):
+                value = builder.load(total)
+                value = builder.select(builder.fcmp_ordered(">", floor, value), floor, value)
+                address = offset(builder, out, row, out_stride)
+                formats.store(builder, address, half * LANES, form, value)
+
+    is_paired = builder.zext(builder.icmp_signed("==", operand, I64(BF16)), I64)
+    for rows in cases(builder, height, range(ROW_STEP, TILE_ROWS + 1, ROW_STEP)):
+        biases = read_pair(panel)
+        for row in range(rows):
+            for bias, total in zip(biases, totals[row], strict=True):
+                builder.store(bias, total)
+        for paired in cases(builder, is_paired, (0, 1) if HAS_BF16_DOT else (0,)):
+            accumulate(rows, bool(paired))
+        for form in cases(builder, out_format, formats.WRITABLE):
+            finish(rows, form)
+
+
+def _dot_pairs(builder: Builder, left: Value, right: Value, total: Value) -> Value:
+    pairs = (builder.bitcast(operand, formats.WORDS) for operand in (left, right))
+    return formats.call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, total, *pairs)

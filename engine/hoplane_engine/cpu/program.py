@@ -1,0 +1,78 @@
+"""A layer, packed into the words and weights that the layer kernel reads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hoplane_engine.arrays import Bytes, Offsets
+from hoplane_engine.cpu import layer as words
+from hoplane_engine.cpu.formats import ITEM_BYTES
+from hoplane_engine.cpu.product import pack
+from hoplane_engine.cpu.target import CACHE_LINE, PANEL, TILE_ROWS
+from hoplane_engine.plan import Layer
+
+_STEPS_A_ROW = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    words: Offsets
+    weights: Bytes
+    own_weight: float
+    fanout: int | None
+    output_width: int
+    out_stride: int
+    tile_cost: int
+    """In steps of the product, a few nanoseconds each."""
+
+
+def aligned_bytes(size: int) -> Bytes:
+    """Uninitialised memory that starts on a cache line."""
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size]
+
+
+def assemble(layer: Layer, table_format: int, operand: int, out_format: int) -> Program:
+    header = np.zeros(words.HEADER_WORDS, np.int64)
+    products = np.zeros((len(layer.dense), words.DENSE_WORDS), np.int64)
+    packed = [pack(dense.weight, dense.bias, operand) for dense in layer.dense]
+    weights = aligned_bytes(sum(len(panels) for panels, _ in packed))
+    start = 0
+    for product, dense, (panels, depth) in zip(products, layer.dense, packed, strict=True):
+        weights[start : start + len(panels)] = panels
+        product[words.START] = start
+        product[words.DEPTH] = depth
+        product[words.PANELS] = -(-len(dense.bias) // PANEL)
+        product[words.RELU] = dense.relu
+        start += len(panels)
+
+    aggregated = layer.aggregate.output_width(layer.width)
+    widest = max([aggregated, *(len(dense.bias) for dense in layer.dense)])
+    header[words.WIDTH] = layer.width
+    header[words.TABLE_FORMAT] = table_format
+    header[words.OPERAND] = operand
+    header[words.OUT_FORMAT] = out_format
+    header[words.MEAN] = layer.aggregate.reduce == "mean"
+    header[words.CONCAT] = layer.aggregate.join == "concat"
+    header[words.TILE_STRIDE] = _stride(widest, operand)
+    header[words.STEPS] = products[:, words.DEPTH] @ products[:, words.PANELS]
+
+    tile_cost = int(header[words.STEPS]) + TILE_ROWS * (_STEPS_A_ROW + layer.width // 8)
+    return Program(
+        words=np.concatenate([header, products.ravel()]),
+        weights=weights,
+        own_weight=layer.aggregate.own_weight,
+        fanout=layer.aggregate.fanout,
+        output_width=layer.output_width,
+        out_stride=_stride(layer.output_width, out_format),
+        tile_cost=tile_cost,
+    )
+
+
+def _stride(width: int, form: int) -> int:
+    """Bytes a row, with room for a whole last panel.
+
+    An odd number of cache lines keeps a tile's rows out of each other's cache sets.
+    """
+    return CACHE_LINE * (-(-(width + PANEL) * ITEM_BYTES[form] // CACHE_LINE) | 1)

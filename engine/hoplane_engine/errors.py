@@ -1,0 +1,17 @@
+"""Failures whose message is written for the user."""
+
+
+class HoplaneError(Exception):
+    """A cause that the user can mend. Commands print it without a traceback."""
+
+
+class BundleError(HoplaneError):
+    """A bundle is missing, damaged, too new, or cannot be written."""
+
+
+class UnknownNodeError(HoplaneError):
+    """An id names no node of the graph."""
+
+
+class UnknownVariantError(HoplaneError):
+    """A name matches no variant of the bundle."""

@@ -1,0 +1,55 @@
+"""The graph as the executor sees it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from hoplane_engine.arrays import Array, Offsets, Rows
+
+MAX_NODES = 2**31 - 2
+
+
+@dataclass(frozen=True)
+class Adjacency:
+    """Node v's in-neighbours are indices[indptr[v]:indptr[v + 1]], in hash order.
+
+    Kernels follow these arrays without bounds checks, so no invalid one can be made.
+    """
+
+    indptr: Offsets
+    indices: Rows
+
+    def __post_init__(self) -> None:
+        for array, dtype in ((self.indptr, np.int64), (self.indices, np.int32)):
+            if array.dtype != dtype or array.ndim != 1 or not array.flags.c_contiguous:
+                raise ValueError("an adjacency needs int64 offsets and int32 neighbours")
+            array.flags.writeable = False
+        ends = self.indptr[:1].tolist() + self.indptr[-1:].tolist()
+        if ends != [0, len(self.indices)] or (self.indptr[1:] < self.indptr[:-1]).any():
+            raise ValueError("the adjacency's offsets do not match its neighbours")
+        if len(self.indices) and self.indices.view(np.uint32).max() >= self.num_nodes:
+            raise ValueError("the adjacency names a node outside the graph")
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.indptr) - 1
+
+
+@dataclass(frozen=True)
+class GraphView:
+    """One version of the graph. A prediction reads one view from start to end.
+
+    Each variant names the table and the adjacency that it reads.
+    """
+
+    version: int
+    num_nodes: int
+    tables: Mapping[str, Array]
+    adjacencies: Mapping[str, Adjacency]
+
+    def __post_init__(self) -> None:
+        sizes = [len(table) for table in self.tables.values()]
+        sizes += [adjacency.num_nodes for adjacency in self.adjacencies.values()]
+        if set(sizes) != {self.num_nodes}:
+            raise ValueError(f"not every table and adjacency has {self.num_nodes} nodes")

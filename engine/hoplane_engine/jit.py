@@ -1,0 +1,51 @@
+"""How kernels are compiled and cached."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+import xxhash
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# numba watches only the file that defines a kernel, not the files that it inlines.
+_SOURCE_DIGEST = xxhash.xxh3_64_hexdigest(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("cpu/*.py")))
+)
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile on first use: serial, without the GIL and without bounds checks."""
+    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # no folder is writable: compile in every process
+        dispatcher.enable_caching()
+    return cast(Callable[P, R], dispatcher)
+
+
+def helper(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a function that only kernels call. It counts no references, so cannot allocate."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiled = numba.njit(error_model="numpy", forceinline=True, _nrt=False, **wrappers)
+    return cast(Callable[P, R], compiled(function))
+
+
+def intrinsic(signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make `emit(builder, *arguments)`, which writes LLVM IR, callable from kernels."""
+
+    def define(emit: Callable[..., Any]) -> Callable[..., Any]:
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            return emit(builder, *arguments)
+
+        def resolve(*argument_types: Any) -> Any:
+            return signature, generate
+
+        resolve.__name__ = emit.__name__
+        resolve.__signature__ = inspect.signature(emit)  # type: ignore[attr-defined]
+        return cast(Callable[..., Any], numba.extending.intrinsic(resolve))
+
+    return define

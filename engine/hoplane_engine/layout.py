@@ -1,0 +1,15 @@
+"""The names of a bundle's files."""
+
+MANIFEST = "manifest.json"
+LATENCY = "latency.json"
+"""The one file that may be replaced, since it describes a machine and not the model."""
+
+PROBE_NODES = "probe/nodes.npy"
+
+
+def probe_logits(variant: str) -> str:
+    return f"probe/{variant}.npy"
+
+
+def adjacency_files(name: str) -> tuple[str, str]:
+    return f"adjacency/{name}.indptr.npy", f"adjacency/{name}.indices.npy"

@@ -1,0 +1,131 @@
+"""Writing a bundle: beside its final name first, then renamed into place."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Self
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import DTypeLike
+
+from hoplane_engine import layout
+from hoplane_engine.arrays import Array
+from hoplane_engine.bundle import Bundle, Files, read_manifest
+from hoplane_engine.errors import BundleError
+from hoplane_engine.graph import Adjacency
+from hoplane_engine.manifest import Manifest
+from hoplane_engine.plan import Weights
+
+
+class BundleWriter:
+    """A context in which to write a bundle. Unless `publish` succeeds, `out` stays as it was."""
+
+    def __init__(self, out: Path) -> None:
+        self._out = out.resolve()
+        _check_replaceable(self._out)
+        self._staging = self._sibling("building")
+        self.files = Files()
+
+    def __enter__(self) -> Self:
+        self._staging.mkdir(parents=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self._staging, ignore_errors=True)
+
+    def put_array(self, name: str, array: Array) -> None:
+        self.put_rows(name, array.shape, array.dtype, [array])
+
+    def put_rows(
+        self, name: str, shape: tuple[int, ...], dtype: DTypeLike, chunks: Iterable[Array]
+    ) -> None:
+        """Write an array from consecutive chunks of rows, so that it is never whole in memory."""
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        with self._create(name) as file:
+            np.lib.format.write_array_header_1_0(file, header)
+            for chunk in chunks:
+                file.write(np.ascontiguousarray(chunk, dtype).data)
+        self.files.load(self._staging, name)
+
+    def put_weights(self, name: str, weights: Weights) -> None:
+        with self._create(name) as file:
+            file.write(
+                safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in weights.items()})
+            )
+        self.files.load(self._staging, name)
+
+    def put_adjacency(self, name: str, adjacency: Adjacency) -> None:
+        indptr, indices = layout.adjacency_files(name)
+        self.put_array(indptr, adjacency.indptr)
+        self.put_array(indices, adjacency.indices)
+
+    def draft(self, manifest: Manifest) -> Bundle:
+        """The bundle as written so far, for the engine to run."""
+        return Bundle(self._staging, manifest.sealed(self.files.checksums), self.files)
+
+    def publish(self, manifest: Manifest) -> Bundle:
+        sealed = manifest.sealed(self.files.checksums)
+        with self._create(layout.MANIFEST) as file:
+            file.write(sealed.model_dump_json(indent=1).encode())
+        for folder, _, _ in os.walk(self._staging):
+            _sync_folder(folder)
+        _check_replaceable(self._out)
+        previous = self._sibling("previous")
+        try:
+            if self._out.exists():
+                self._out.rename(previous)
+            self._staging.rename(self._out)
+        finally:
+            if previous.exists() and not self._out.exists():
+                previous.rename(self._out)
+        _sync_folder(self._out.parent)
+        shutil.rmtree(previous, ignore_errors=True)
+        return Bundle(self._out, sealed, self.files)
+
+    def _sibling(self, purpose: str) -> Path:
+        return self._out.parent / f".{self._out.name}.{purpose}-{uuid.uuid4().hex[:8]}"
+
+    @contextmanager
+    def _create(self, name: str) -> Iterator[BinaryIO]:
+        (self._staging / name).parent.mkdir(exist_ok=True)
+        with (self._staging / name).open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _check_replaceable(out: Path) -> None:
+    """Replacing a folder deletes it, so it must hold a bundle and nothing else."""
+    if not out.exists():
+        return
+    if not out.is_dir():
+        raise BundleError(f"{out} is a file; a bundle is a folder. Choose another --out")
+    if out == Path.cwd():
+        raise BundleError(f"{out} is the working folder. Give --out a folder of its own")
+    if not any(out.iterdir()):
+        return
+    try:
+        own = {layout.MANIFEST, layout.LATENCY, *read_manifest(out).files}
+    except BundleError as error:
+        raise BundleError(
+            f"{out} is not empty, and holds no bundle that this Hoplane can replace. "
+            "Remove it, or choose another --out"
+        ) from error
+    for path in out.rglob("*"):
+        if not path.is_dir() and path.relative_to(out).as_posix() not in own:
+            raise BundleError(
+                f"replacing {out} would delete {path}, which is no part of the bundle. "
+                "Move it, or choose another --out"
+            )
+
+
+def _sync_folder(folder: str | Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,81 @@
+"""Latency curves: measuring them through the engine, and keeping them beside the bundle."""
+
+import statistics
+import time
+import uuid
+from collections import defaultdict
+from typing import TYPE_CHECKING, Annotated, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from hoplane_engine import layout
+from hoplane_engine.bundle import Bundle, damage_in
+from hoplane_engine.plan import Record
+from hoplane_engine.progress import SILENT, Progress
+
+if TYPE_CHECKING:
+    from hoplane_engine.engine import Engine
+
+BATCH_SIZES = (1, 8, 32, 128, 1024)
+
+_ROUNDS = 7
+_TURN_SECONDS = 0.008
+_TURN_CALLS = 40
+
+
+class Latency(Record):
+    """Median milliseconds a call, by variant and batch size."""
+
+    bundle_id: str
+    hardware: str
+    ms: dict[str, Annotated[dict[PositiveInt, PositiveFloat], Field(min_length=1)]]
+
+    @classmethod
+    def read(cls, bundle: Bundle) -> Self | None:
+        """The stored figures, or None where they are absent or belong to another bundle."""
+        path = bundle.path / layout.LATENCY
+        if not path.exists():
+            return None
+        with damage_in(bundle.path, f"{layout.LATENCY}, which `hoplane profile` writes anew"):
+            latency = cls.model_validate_json(path.read_bytes())
+        names = {variant.name for variant in bundle.manifest.variants}
+        fits = latency.bundle_id == bundle.manifest.bundle_id and latency.ms.keys() == names
+        return latency if fits else None
+
+    def write(self, bundle: Bundle) -> None:
+        partial = bundle.path / f".latency-{uuid.uuid4().hex[:8]}"
+        try:
+            partial.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+            partial.replace(bundle.path / layout.LATENCY)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def measure(engine: "Engine", progress: Progress = SILENT) -> Latency:
+    """Time whole calls, sampling included, on fresh random nodes.
+
+    The variants take short turns, so that a busy moment on the machine slows them all alike.
+    """
+    rng = np.random.default_rng(0)
+    seconds: dict[tuple[str, int], list[float]] = defaultdict(list)
+    with progress.task("Measuring latency", _ROUNDS * len(BATCH_SIZES)) as advance:
+        for size in BATCH_SIZES * _ROUNDS:
+            for variant in engine.variants:
+                batches = rng.integers(engine.graph.num_nodes, size=(_TURN_CALLS, size))
+                turn_ends = time.perf_counter() + _TURN_SECONDS
+                for n_id in batches.astype(np.int32):
+                    start = time.perf_counter()
+                    engine.predict_rows(n_id, variant)
+                    stop = time.perf_counter()
+                    seconds[variant, size].append(stop - start)
+                    if stop > turn_ends:
+                        break
+            advance()
+    ms = {
+        name: {size: round(1e3 * statistics.median(seconds[name, size]), 5) for size in BATCH_SIZES}
+        for name in engine.variants
+    }
+    return Latency(
+        bundle_id=engine.bundle.manifest.bundle_id, hardware=engine.backend.hardware, ms=ms
+    )

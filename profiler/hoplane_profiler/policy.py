@@ -1,0 +1,41 @@
+"""Which variant answers a request. Pure: no engine, no HTTP, no clock."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+TIERS = {"exact": 0.0, "high": 1.0, "balanced": 2.0, "fast": 5.0, "fastest": 10.0}
+"""Named tolerances, in points."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What is known of one variant. Scores and losses are in points."""
+
+    name: str
+    precision: str
+    columns: int
+    bytes_per_node: int
+    size_bytes: int
+    val_score: float
+    test_score: float | None
+    max_loss: float
+    latency_ms: dict[int, float]
+
+    def estimate_ms(self, size: int) -> float:
+        """Linear between the measured batch sizes, and proportional beyond the largest."""
+        curve = sorted(self.latency_ms.items())
+        for (low, low_ms), (high, high_ms) in pairwise(curve):
+            if size <= high:
+                return low_ms + (high_ms - low_ms) * max(size - low, 0) / (high - low)
+        largest, largest_ms = curve[-1]
+        return largest_ms * size / largest
+
+
+def choose(profiles: Iterable[Profile], tolerance: float, size: int) -> Profile:
+    """The fastest variant for `size` nodes whose max_loss is at most `tolerance`.
+
+    The reference's max_loss is 0, so there always is one.
+    """
+    admitted = (profile for profile in profiles if profile.max_loss <= tolerance)
+    return min(admitted, key=lambda profile: (profile.estimate_ms(size), profile.max_loss))

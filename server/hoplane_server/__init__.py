@@ -1,0 +1,1 @@
+"""Answers each request from the fastest variant within its tolerance."""

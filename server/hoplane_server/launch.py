@@ -1,0 +1,147 @@
+"""Starting the server: bundles are checked and timed once, then each worker loads them."""
+
+import gc
+import ipaddress
+import os
+import re
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import uvicorn
+from fastapi import FastAPI
+from pydantic import BaseModel
+
+from hoplane_engine.bundle import Bundle
+from hoplane_engine.cpu.backend import CpuBackend
+from hoplane_engine.cpu.pool import available_cores
+from hoplane_engine.engine import Engine
+from hoplane_engine.errors import BundleError, HoplaneError
+from hoplane_engine.progress import SILENT, Progress
+from hoplane_profiler.latency import Latency, measure
+from hoplane_profiler.report import make_report
+from hoplane_server.app import create_app
+from hoplane_server.metrics import SHARED_FOLDER_VARIABLE, Metrics
+from hoplane_server.service import Service
+
+_WORKER_PLAN_VARIABLE = "_HOPLANE_WORKER_PLAN"
+_MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+_KEEP_ALIVE_SECONDS = 75  # longer than clients' and load balancers', so that they close first
+
+
+class LaunchError(HoplaneError):
+    """The server cannot start as it was asked to."""
+
+
+class _WorkerPlan(BaseModel):
+    """Every worker routes by the same figures."""
+
+    threads: int
+    bundles: dict[str, Path]
+    latency: dict[str, Latency]
+
+
+def serve(
+    arguments: Sequence[str],
+    *,
+    host: str,
+    port: int,
+    workers: int,
+    threads: int | None,
+    no_auth: bool,
+    progress: Progress = SILENT,
+) -> None:
+    """Serve each [NAME=]BUNDLE until a signal stops it. No port opens before they are warm."""
+    bundles = name_bundles(arguments)
+    _check_address(host, port, no_auth)
+    threads = threads or max(available_cores() // workers, 1)
+    engines = _open(bundles, threads)
+    latency = {name: _latency_here(name, engine, progress) for name, engine in engines.items()}
+    options = {"host": host, "port": port, "timeout_keep_alive": _KEEP_ALIVE_SECONDS}
+    # Each of these costs every request some microseconds, for nothing that Hoplane uses.
+    options |= {"access_log": False, "proxy_headers": False, "server_header": False, "ws": "none"}
+    progress.say(f"Serving {', '.join(bundles)}")
+    if workers == 1:
+        uvicorn.run(_app(engines, latency, shared_metrics=False), **options)  # type: ignore[arg-type]
+        return
+    with TemporaryDirectory(prefix="hoplane-") as folder:
+        plan = Path(folder, "plan.json")
+        plan.write_text(
+            _WorkerPlan(threads=threads, bundles=bundles, latency=latency).model_dump_json()
+        )
+        os.environ.update({_WORKER_PLAN_VARIABLE: str(plan), SHARED_FOLDER_VARIABLE: folder})
+        del engines
+        uvicorn.run(f"{__name__}:worker_app", factory=True, workers=workers, **options)  # type: ignore[arg-type]
+
+
+def worker_app() -> FastAPI:
+    plan = _WorkerPlan.model_validate_json(Path(os.environ[_WORKER_PLAN_VARIABLE]).read_bytes())
+    engines = _open(plan.bundles, plan.threads)
+    for name, engine in engines.items():
+        if engine.bundle.manifest.bundle_id != plan.latency[name].bundle_id:
+            raise BundleError(f"{engine.bundle.path} was rebuilt while served; restart the server")
+    return _app(engines, plan.latency, shared_metrics=True)
+
+
+def name_bundles(arguments: Sequence[str]) -> dict[str, Path]:
+    bundles: dict[str, Path] = {}
+    for argument in arguments:
+        name, is_named, folder = argument.partition("=")
+        if not is_named or Path(argument).is_dir():
+            name, folder = Path(os.path.abspath(argument)).name, argument  # noqa: PTH100 - a link keeps its own name
+        if not _MODEL_NAME.fullmatch(name):
+            raise LaunchError(
+                f"{name!r} cannot name a model: use letters, digits, '.', '_' and '-', "
+                f"as in my-model={folder}"
+            )
+        if name in bundles:
+            raise LaunchError(
+                f"two bundles are named {name}; name them apart, as in other={folder}"
+            )
+        bundles[name] = Path(folder).expanduser().resolve()
+    return bundles
+
+
+def _check_address(host: str, port: int, no_auth: bool) -> None:
+    try:
+        found = socket.getaddrinfo(
+            host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+        )
+        if not no_auth and not all(
+            ipaddress.ip_address(entry[4][0]).is_loopback for entry in found
+        ):
+            raise LaunchError(
+                f"anyone who can reach {host!r} could read predictions, since Hoplane checks no "
+                "keys. Pass --no-auth if the network or a proxy keeps others out"
+            )
+        family, *_, address = min(found)
+        socket.create_server(address, family=family).close()
+    except (OSError, UnicodeError) as error:
+        raise LaunchError(f"cannot listen on {host}:{port}: {error}") from error
+
+
+def _open(bundles: dict[str, Path], threads: int) -> dict[str, Engine]:
+    backend = CpuBackend(threads)
+    engines = {name: Engine(Bundle.open(path), backend) for name, path in bundles.items()}
+    for engine in engines.values():
+        engine.check()
+    return engines
+
+
+def _latency_here(name: str, engine: Engine, progress: Progress) -> Latency:
+    stored = Latency.read(engine.bundle)
+    if stored and stored.hardware == engine.backend.hardware:
+        return stored
+    progress.say(f"{name} was not timed on {engine.backend.hardware}; measuring it now")
+    return measure(engine, progress)
+
+
+def _app(engines: dict[str, Engine], latency: dict[str, Latency], shared_metrics: bool) -> FastAPI:
+    service = Service(Metrics(shared_metrics))
+    for name, engine in engines.items():
+        service.add(name, engine, make_report(engine.bundle, latency[name]))
+    app = create_app(service)
+    gc.collect()
+    gc.freeze()  # a full collection over the imported modules would stall requests
+    return app

@@ -1,0 +1,58 @@
+"""A request's headers into the variant that answers it."""
+
+import math
+import re
+import reprlib
+from functools import lru_cache
+from typing import NamedTuple
+
+from hoplane_client.errors import InvalidTolerance, UnknownVariant, VariantOutsideTolerance
+from hoplane_profiler.policy import TIERS, Profile, choose
+
+CUSTOM, PINNED = "custom", "pinned"
+
+_TIER_NAMES = {points: tier for tier, points in TIERS.items()}
+_NUMBER = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+
+class Route(NamedTuple):
+    profile: Profile
+    tier: str
+    """A tier's name, CUSTOM or PINNED: never the client's own text, as it labels metrics."""
+    estimate_ms: float
+
+
+def parse_tolerance(text: str) -> float:
+    word = text.strip().lower()
+    if word in TIERS:
+        return TIERS[word]
+    if _NUMBER.fullmatch(word) and math.isfinite(points := float(word)):
+        return points
+    raise InvalidTolerance(
+        f"the tolerance {reprlib.repr(text)} is neither a number of points from 0 up "
+        f"nor a tier ({', '.join(TIERS)})"
+    )
+
+
+class Router:
+    def __init__(self, profiles: list[Profile]) -> None:
+        self._profiles = {profile.name: profile for profile in profiles}
+        self.route = lru_cache(maxsize=1024)(self._route)
+
+    def _route(self, tolerance: str | None, variant: str | None, size: int) -> Route:
+        points = 0.0 if tolerance is None else parse_tolerance(tolerance)
+        if variant is None:
+            profile = choose(self._profiles.values(), points, size)
+            return Route(profile, _TIER_NAMES.get(points, CUSTOM), profile.estimate_ms(size))
+        if variant not in self._profiles:
+            raise UnknownVariant(
+                f"there is no variant {reprlib.repr(variant)}; "
+                f"choose from {', '.join(self._profiles)}"
+            )
+        profile = self._profiles[variant]
+        if tolerance is not None and profile.max_loss > points:
+            raise VariantOutsideTolerance(
+                f"{variant} may lose {profile.max_loss:g} points, above the tolerance of "
+                f"{points:g}; raise the tolerance, or send only one of the two"
+            )
+        return Route(profile, PINNED, profile.estimate_ms(size))

@@ -1,0 +1,1 @@
+"""Trains, prunes and profiles the variants of a node classifier."""

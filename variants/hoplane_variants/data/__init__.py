@@ -1,0 +1,1 @@
+"""Users' data into one checked `Dataset`."""

@@ -1,0 +1,91 @@
+"""A graph whose arrays have been checked against each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from hoplane_engine.arrays import Array
+from hoplane_engine.graph import MAX_NODES
+from hoplane_variants.data.labels import Labels, read_labels
+from hoplane_variants.errors import DataError
+
+MASKS = ("train_mask", "val_mask", "test_mask")
+REQUIRED = ("x", "edge_index", "y")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    x: Array
+    """[nodes, columns], raw and finite."""
+    edge_index: Array
+    """[2, edges]: sources, then targets."""
+    labels: Labels
+    masks: dict[str, Array]
+    """Those of MASKS that the data has, each bool [nodes, splits]."""
+
+
+def from_arrays(arrays: Mapping[str, Array]) -> Dataset:
+    if missing := [name for name in REQUIRED if name not in arrays]:
+        meaning = {"x": "features", "edge_index": "edges", "y": "labels"}[missing[0]]
+        raise DataError(
+            f"the data has no {meaning}: it needs an array `{missing[0]}`, "
+            f"and holds {', '.join(map(repr, arrays)) or 'nothing'}"
+        )
+    x = _features(arrays["x"])
+    return Dataset(
+        x=x,
+        edge_index=_edges(arrays["edge_index"], len(x)),
+        labels=read_labels(arrays["y"], len(x)),
+        masks={name: _mask(name, arrays[name], len(x)) for name in MASKS if name in arrays},
+    )
+
+
+def _features(x: Array) -> Array:
+    if x.ndim != 2 or not x.size or x.dtype.kind not in "biuf":
+        raise DataError(
+            f"x must be numbers of shape [nodes, columns], not {x.dtype} {list(x.shape)}"
+        )
+    if len(x) > MAX_NODES:
+        raise DataError(f"x has {len(x):,} nodes; the limit is {MAX_NODES:,}")
+    if not np.isfinite([x.min(), x.max()]).all():
+        bad = ~np.isfinite(x)
+        node, column = np.unravel_index(bad.argmax(), x.shape)
+        raise DataError(
+            f"x holds {'NaN' if np.isnan(x[node, column]) else 'infinity'} at node {node}, "
+            f"column {column} (values that are not finite: {bad.sum():,}). Fill them in"
+        )
+    return x
+
+
+def _edges(edge_index: Array, num_nodes: int) -> Array:
+    if not edge_index.size:
+        return np.empty((2, 0), np.int32)
+    if edge_index.ndim != 2 or 2 not in edge_index.shape or edge_index.dtype.kind not in "iuf":
+        raise DataError(
+            "edge_index must be node numbers of shape [2, edges], "
+            f"not {edge_index.dtype} {list(edge_index.shape)}"
+        )
+    if len(edge_index) != 2:
+        edge_index = edge_index.T
+    valid = (edge_index >= 0) & (edge_index < num_nodes)
+    if edge_index.dtype.kind == "f":
+        valid &= edge_index == np.floor(edge_index)
+    if not valid.all():
+        edge = int(valid.all(axis=0).argmin())
+        source, target = edge_index[:, edge]
+        raise DataError(
+            f"edge {edge} of edge_index ({source} -> {target}) is out of range: "
+            f"x has the nodes 0 to {num_nodes - 1}"
+        )
+    return np.ascontiguousarray(edge_index, np.int32)
+
+
+def _mask(name: str, mask: Array, num_nodes: int) -> Array:
+    fits = mask.ndim in (1, 2) and len(mask) == num_nodes and mask.size
+    if not fits or mask.dtype.kind not in "biuf" or not np.isin(mask, (0, 1)).all():
+        raise DataError(
+            f"{name} must hold true or false for each of the {num_nodes:,} nodes, not node "
+            f"numbers or other values; it is {mask.dtype} {list(mask.shape)}"
+        )
+    return mask.astype(bool).reshape(num_nodes, -1)

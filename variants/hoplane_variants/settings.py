@@ -1,0 +1,104 @@
+"""The options of a build, checked before any work starts."""
+
+import math
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationError, model_validator
+
+from hoplane_engine.manifest import Precision
+from hoplane_engine.plan import Record
+from hoplane_variants.errors import SettingsError
+
+Shares: TypeAlias = tuple[float, float, float]
+SplitChoice: TypeAlias = Shares | NonNegativeInt | Literal["public"] | None
+
+_DEFAULT_FANOUT = (25, 10)
+_DEEP = 4
+
+
+def _comma_separated(value: Any) -> Any:
+    if isinstance(value, str) and value not in ("all", "linear"):
+        return [part.strip() for part in value.split(",")]
+    return value
+
+
+def _split_choice(value: Any) -> Any:
+    return _comma_separated(value) if isinstance(value, str) and "," in value else value
+
+
+_Listed = BeforeValidator(_comma_separated)
+_Factors: TypeAlias = Annotated[tuple[Annotated[float, Field(ge=1)], ...], Field(min_length=1)]
+_Fanout: TypeAlias = tuple[Annotated[int, Field(ge=1, lt=2**31)], ...]
+
+
+class Settings(Record):
+    """Each field's description completes the sentence "--field must be ..."."""
+
+    arch: Literal["sage", "gin"] = Field("sage", description="sage or gin")
+    hidden: int = Field(256, ge=1, le=8192, description="from 1 to 8192")
+    layers: int = Field(2, ge=1, le=64, description="from 1 to 64")
+    epochs: int = Field(200, ge=1, description="at least 1")
+    seed: int = Field(0, ge=0, lt=2**63, description="a whole number from 0 to 2^63 - 1")
+    fanout: Annotated[_Fanout | Literal["all"] | None, _Listed] = Field(
+        None, description="`all`, or a positive whole number for each layer, as in 25,10"
+    )
+    prune: Annotated[_Factors | Literal["linear"], _Listed] = Field(
+        (1, 2, 4, 8), description="`linear`, or factors of at least 1, as in 1,2,4,8"
+    )
+    precision: Annotated[tuple[Precision, ...], _Listed] = Field(
+        ("fp32", "fp16"), min_length=1, description="fp32, fp16 or fp32,fp16"
+    )
+    split: Annotated[SplitChoice, BeforeValidator(_split_choice)] = Field(
+        None, description="`public`, a split's number, or three shares, as in 0.5,0.25,0.25"
+    )
+    directed: bool | None = Field(None, description="true or false")
+
+    @classmethod
+    def parse(cls, **options: Any) -> Self:
+        """Take values as typed on a command line, or as Python values. None is the default."""
+        try:
+            return cls.model_validate({k: v for k, v in options.items() if v is not None})
+        except ValidationError as error:
+            name = str(error.errors()[0]["loc"][0])
+            if name not in cls.model_fields:
+                raise SettingsError(f"there is no option {name!r}") from None
+            expected = cls.model_fields[name].description
+            option = "--" + name.replace("_", "-")
+            raise SettingsError(f"{option} must be {expected}, not {options[name]!r}") from None
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if isinstance(self.fanout, tuple) and len(self.fanout) != self.layers:
+            raise SettingsError(f"--fanout needs one number for each of the {self.layers} layers")
+        if isinstance(self.split, tuple):
+            train, val, test = self.split
+            if (
+                min(train, val) <= 0
+                or test < 0
+                or not math.isclose(train + val + test, 1, abs_tol=0.011)
+            ):
+                raise SettingsError(
+                    "--split needs training and validation shares above 0, and a sum of 1"
+                )
+        return self
+
+    @property
+    def layer_fanouts(self) -> tuple[int | None, ...]:
+        """The first layer's first: the reverse of how --fanout lists them."""
+        if self.fanout == "all" or (self.fanout is None and self.layers >= _DEEP):
+            return (None,) * self.layers
+        last, earlier = _DEFAULT_FANOUT
+        return (self.fanout or (last, *[earlier] * (self.layers - 1)))[::-1]
+
+    def widths(self, columns: int) -> dict[str, int]:
+        """How many columns each pruning level keeps, widest first. Equal widths are one level."""
+        if self.prune == "linear":
+            levels = [("1x", columns)] + [
+                (f"{p}pct", columns * p // 100) for p in range(90, 0, -10)
+            ]
+        else:
+            levels = [(f"{factor:g}x", int(columns / factor)) for factor in sorted(self.prune)]
+        names: dict[int, str] = {}
+        for name, width in levels:
+            names.setdefault(max(width, 1), name)
+        return {name: width for width, name in names.items()}
