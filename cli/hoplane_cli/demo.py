@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from hoplane_cli.console import ConsoleProgress, out, table
-from hoplane_client import Client
+from hoplane_client import Answer, Client
 from hoplane_engine.arrays import Array
 from hoplane_engine.errors import HoplaneError
 from hoplane_profiler.policy import TIERS
@@ -84,7 +84,7 @@ def _serving(bundle: Path, port: int, client: Client) -> Iterator[subprocess.Pop
 def _print_tiers(client: Client, nodes: Array, truth: Array) -> None:
     requests = np.split(nodes, len(nodes) // _REQUEST_NODES)
     seconds: dict[str, list[float]] = defaultdict(list)
-    answers = {}
+    answers: dict[str, list[Answer]] = {}
     for tier in list(TIERS) * _PASSES:
         answers[tier] = []
         for request in requests:

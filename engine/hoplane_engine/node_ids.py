@@ -3,7 +3,7 @@
 import re
 import reprlib
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class RowIds:
     def rows(self, nodes: Nodes) -> Rows:
         if isinstance(nodes, str | bytes):
             raise TypeError("nodes must be a list of ids, not one string")
-        ids = nodes.tolist() if hasattr(nodes, "tolist") else nodes
+        ids: Sequence[Any] = nodes.tolist() if hasattr(nodes, "tolist") else nodes
         if set(map(type, ids)) != {int} or min(ids) < 0 or max(ids) >= self._count:
             ids = [self._row(node) for node in ids]
         return np.array(ids, np.int32)

@@ -12,6 +12,8 @@ from hoplane_engine.arrays import Floats
 Arithmetic: TypeAlias = Literal["fp32", "bf16"]
 """What a product's operands and the hidden rows are rounded to. Sums are always in fp32."""
 
+Reduce: TypeAlias = Literal["mean", "sum"]
+Join: TypeAlias = Literal["concat", "add"]
 Weights: TypeAlias = Mapping[str, Floats]
 
 
@@ -33,8 +35,8 @@ class Aggregate(Record):
     """Join w * h[v] with the mean or the sum of h[u] over v's first `fanout` in-neighbours u."""
 
     op: Literal["aggregate"] = "aggregate"
-    reduce: Literal["mean", "sum"]
-    join: Literal["concat", "add"]
+    reduce: Reduce
+    join: Join
     own_weight: float = 1.0
     fanout: PositiveInt | None
 

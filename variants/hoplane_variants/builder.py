@@ -22,7 +22,7 @@ from hoplane_variants.data.edges import Edges, connect
 from hoplane_variants.data.labels import UNLABELLED, Labels
 from hoplane_variants.data.split import Split, make_split
 from hoplane_variants.errors import TrainingError
-from hoplane_variants.lowering import Lowered
+from hoplane_variants.lowering import Lowered, lower
 from hoplane_variants.minibatch import Inputs
 from hoplane_variants.ranking import rank_columns
 from hoplane_variants.reference import pyg_logits
@@ -46,7 +46,7 @@ class _Job:
     def fit(self, name: str, inputs: Inputs) -> Lowered:
         with self.progress.task(f"Training {name}", self.settings.epochs) as advance:
             trained = train(self.settings, inputs, self.labels, self.split, advance)
-        lowered = trained.network.lower()
+        lowered = lower(trained.network)
         served = lowered.logits(
             inputs.backend, inputs.table, inputs.width, inputs.adjacency, self.probe
         )
@@ -148,13 +148,12 @@ def _profile(writer: BundleWriter, manifest: Manifest, job: _Job, inputs: Inputs
 
 def _summary(dataset: Dataset, edges: Edges, labels: Labels, split: Split) -> str:
     nodes, columns = dataset.x.shape
-    direction = (
-        "directed, from source to target" if edges.directed else "undirected, both ways counted"
-    )
+    direction = "directed, from source to target" if edges.directed else "undirected, counted twice"
     unlabelled = np.count_nonzero(dataset.labels.y == UNLABELLED)
     return (
         f"Nodes    {nodes:,}, with {columns:,} columns; {unlabelled:,} have no label\n"
-        f"Edges    {len(edges.adjacency.indices):,} ({direction}); {edges.merged:,} repeats merged\n"
+        f"Edges    {len(edges.adjacency.indices):,} ({direction}); "
+        f"{edges.merged:,} repeats merged\n"
         f"Classes  {len(labels.classes):,}, scored by accuracy\n"
         f"Split    {split.origin}: {len(split.train):,} training, {len(split.stop):,} early "
         f"stopping, {len(split.val):,} validation, {len(split.test):,} test"

@@ -11,7 +11,18 @@ from hoplane_engine.arrays import Array, Floats, Rows
 from hoplane_engine.backend import Backend
 from hoplane_engine.executor import execute
 from hoplane_engine.graph import Adjacency
-from hoplane_engine.plan import Aggregate, Layer, Linear, Plan, Relu, Step, group_layers
+from hoplane_engine.plan import (
+    Aggregate,
+    Join,
+    Layer,
+    Linear,
+    Plan,
+    Reduce,
+    Relu,
+    Step,
+    group_layers,
+)
+from hoplane_variants.architectures import Network
 
 
 @dataclass(frozen=True)
@@ -39,14 +50,24 @@ class Lowered:
         return type(self)(self.plan, self.weights | {self._first_weight: moved})
 
 
-class PlanBuilder:
+@torch.no_grad()
+def lower(network: Network) -> Lowered:
+    steps = _PlanSteps()
+    network.describe(steps)
+    return steps.finish()
+
+
+class _PlanSteps:
     def __init__(self) -> None:
         self._steps: list[Step] = []
         self._weights: dict[str, Tensor] = {}
         self._embedding_steps = 0
 
-    def aggregate(self, step: Aggregate) -> None:
-        self._steps.append(step)
+    def aggregate(
+        self, reduce: Reduce, join: Join, fanout: int | None, own_weight: Tensor | None = None
+    ) -> None:
+        weight = 1.0 if own_weight is None else own_weight.item()
+        self._steps.append(Aggregate(reduce=reduce, join=join, own_weight=weight, fanout=fanout))
 
     def linear(self, weight: Tensor, bias: Tensor) -> None:
         step = Linear(weight=f"{len(self._steps)}.weight", bias=f"{len(self._steps)}.bias")
@@ -64,7 +85,7 @@ class PlanBuilder:
         centred = self._weights[step.bias] - batch_norm.running_mean
         self._weights[step.bias] = centred * gain + batch_norm.bias
 
-    def relu(self) -> None:
+    def relu(self, dropout: float = 0.0) -> None:
         self._steps.append(Relu())
 
     def mark_embedding(self) -> None:

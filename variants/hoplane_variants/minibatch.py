@@ -1,6 +1,7 @@
 """A network's forward pass over a freshly sampled neighbourhood."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from torch.nn.functional import embedding_bag
 from hoplane_engine.arrays import Array, Floats, Rows
 from hoplane_engine.backend import Backend, Block
 from hoplane_engine.graph import Adjacency
-from hoplane_engine.plan import Aggregate, Layer
+from hoplane_engine.plan import Aggregate, Join, Layer, Reduce
+from hoplane_variants import torch_ops
 from hoplane_variants.architectures import Network
 
 
@@ -41,21 +43,51 @@ def draw(adjacency: Adjacency, nodes: Rows, fanout: int | None, rng: np.random.G
 
 
 def forward(network: Network, inputs: Inputs, n_id: Rows, rng: np.random.Generator) -> Tensor:
-    """Return [len(n_id), classes] logits, computing only the rows that each layer needs."""
+    """Return [len(n_id), classes] training logits, computing only the rows that each hop needs."""
     blocks = []
     for fanout in network.fanouts[:0:-1]:
         sampled = draw(inputs.adjacency, n_id, fanout, rng)
         block, n_id = inputs.backend.compact(sampled, len(inputs.table))
         blocks.append(block)
+    blocks.append(draw(inputs.adjacency, n_id, network.fanouts[0], rng))
+    steps = _TrainingSteps(inputs, blocks, rng)
+    network.describe(steps)
+    return steps.h
 
-    side_by_side = Aggregate(reduce=network.aggregation(0).reduce, join="concat", fanout=None)
-    gathered = inputs.aggregate(side_by_side, draw(inputs.adjacency, n_id, network.fanouts[0], rng))
-    own, neighbours = torch.from_numpy(gathered).split(inputs.width, dim=1)
-    h = network.after_convolution(0, network.convolve(0, own, neighbours))
-    for layer, block in enumerate(reversed(blocks), start=1):
-        rows, offsets, sources = (torch.from_numpy(part).long() for part in block)
-        mode = network.aggregation(layer).reduce
-        neighbours = embedding_bag(sources, h, offsets[:-1], mode=mode)
-        own = h.index_select(0, rows)
-        h = network.after_convolution(layer, network.convolve(layer, own, neighbours))
-    return h
+
+class _TrainingSteps:
+    h: Tensor
+
+    def __init__(self, inputs: Inputs, blocks: list[Block], rng: np.random.Generator) -> None:
+        self._inputs = inputs
+        self._blocks = blocks
+        self._rng = rng
+
+    def aggregate(
+        self, reduce: Reduce, join: Join, fanout: int | None, own_weight: Tensor | None = None
+    ) -> None:
+        block = self._blocks.pop()
+        if hasattr(self, "h"):
+            rows, offsets, sources = (torch.from_numpy(part).long() for part in block)
+            own = self.h.index_select(0, rows)
+            neighbours = embedding_bag(sources, self.h, offsets[:-1], mode=reduce)
+        else:
+            side_by_side = Aggregate(reduce=reduce, join="concat", fanout=fanout)
+            self.h = torch.from_numpy(self._inputs.aggregate(side_by_side, block))
+            if join == "concat" and own_weight is None:
+                return
+            own, neighbours = self.h.chunk(2, dim=1)
+        own = own if own_weight is None else own_weight * own
+        self.h = torch.cat([own, neighbours], dim=1) if join == "concat" else own + neighbours
+
+    def linear(self, weight: Tensor, bias: Tensor) -> None:
+        self.h = torch_ops.linear(self.h, weight, bias)
+
+    def normalise(self, norm: Any) -> None:
+        self.h = norm(self.h)
+
+    def relu(self, dropout: float = 0.0) -> None:
+        self.h = torch_ops.relu_dropout(self.h, dropout, int(self._rng.integers(2**62)))
+
+    def mark_embedding(self) -> None:
+        pass

@@ -13,7 +13,8 @@ _EDGES_AT_ONCE = 1 << 16  # PyG copies a row for each edge
 @torch.no_grad()
 def pyg_logits(network: Network, inputs: Inputs, n_id: Rows) -> Floats:
     """Run PyG's layers over the served samples, with none of the engine's kernels."""
-    return _layer_output(network, inputs, len(network.fanouts) - 1, n_id).numpy()
+    h = _layer_output(network, inputs, len(network.fanouts) - 1, n_id)
+    return (network.model.lin(h) if network.has_head else h).numpy()
 
 
 def _layer_output(network: Network, inputs: Inputs, layer: int, nodes: Array) -> torch.Tensor:
@@ -32,4 +33,5 @@ def _layer_output(network: Network, inputs: Inputs, layer: int, nodes: Array) ->
         edge_index = np.stack([sources, np.repeat(np.arange(len(part)), counts[part])])
         own = h[np.searchsorted(needed, nodes[part])]
         outputs.append(network.model.convs[layer]((h, own), torch.from_numpy(edge_index)))
-    return network.after_convolution(layer, torch.cat(outputs))
+    model, h = network.model, torch.cat(outputs)
+    return model.act(model.norms[layer](h)) if network.is_activated(layer) else h

@@ -15,6 +15,7 @@ from hoplane_variants.architectures import Network
 from hoplane_variants.data.labels import Labels
 from hoplane_variants.data.split import Split
 from hoplane_variants.errors import TrainingError
+from hoplane_variants.lowering import lower
 from hoplane_variants.minibatch import Inputs, forward
 from hoplane_variants.settings import Settings
 
@@ -75,6 +76,6 @@ def train(
 
 
 def _served_loss(network: Network, inputs: Inputs, n_id: Rows, y: torch.Tensor) -> float:
-    lowered = network.lower()
+    lowered = lower(network)
     logits = lowered.logits(inputs.backend, inputs.table, inputs.width, inputs.adjacency, n_id)
     return cross_entropy(torch.from_numpy(logits), y[n_id]).item()

@@ -21,9 +21,9 @@ from hoplane_engine.graph import Adjacency
 from hoplane_engine.plan import Arithmetic, Layer
 
 _TABLE_FORMATS = {np.dtype(np.float32): formats.FP32, np.dtype(np.float16): formats.FP16}
-_COST_A_HELPER = 12_000  # steps of the product; less is finished before a thread wakes
+_COST_A_HELPER = 10_000  # steps of the product; less is finished before a thread wakes
 # Large groups read the weights less often; small ones let the threads finish together.
-_MAX_GROUP_TILES = int(__import__("os").environ.get("T", 4))
+_MAX_GROUP_TILES = 4
 _GROUPS_A_THREAD = 16
 
 

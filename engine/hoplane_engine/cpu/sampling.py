@@ -49,7 +49,7 @@ def renumber(own: Rows, sources: Rows, position: Rows) -> tuple[Rows, Rows]:
         node = own[i] if i < len(own) else sources[np.uint64(i - len(own))]
         # Written without a branch: whether a node is new cannot be predicted.
         seen_at = position[np.uint32(node)]
-        is_new = np.int64(seen_at == UNSEEN)
+        is_new = int(seen_at == UNSEEN)
         place = seen_at + is_new * (count - UNSEEN)
         position[np.uint32(node)] = place
         frontier[np.uint64(count)] = node

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 from unittest.mock import patch
 
@@ -61,7 +62,7 @@ def _read_npz(path: Path) -> dict[str, Array]:
                 # Other arrays are named in messages, but never read.
                 wanted = name in (*REQUIRED, *MASKS)
                 arrays[name] = np.asarray(archive[name]) if wanted else np.empty(0)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, TokenError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
         advice = ". Save it as a dense array of numbers or text" if "pickle" in str(error) else ""
         raise DataError(f"cannot read {name} from {path}: {error}{advice}") from error
     return arrays

@@ -6,14 +6,14 @@ from hoplane_variants.data.dataset import Dataset, from_arrays
 
 _CLASSES = 8
 _LINKS_A_NODE = 6
-_SAME_CLASS_SHARE = 0.45
+_SAME_CLASS_SHARE = 0.62
 
 
 def synthetic_graph(nodes: int = 20_000, columns: int = 256, seed: int = 0) -> Dataset:
     """Communities with noisy features. Every column tells a little, some more than others."""
     rng = np.random.default_rng(seed)
     y = np.arange(nodes) % _CLASSES
-    strength = rng.permutation(0.42 / np.sqrt(np.arange(columns) + 4))
+    strength = rng.permutation(0.8 / np.sqrt(np.arange(columns) + 16))
     centres = rng.standard_normal((_CLASSES, columns))
     centres = (centres - centres.mean(axis=0)) / centres.std(axis=0) * strength
     x = centres[y] + rng.standard_normal((nodes, columns))

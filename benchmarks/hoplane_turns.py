@@ -1,0 +1,19 @@
+"""Hoplane's engine, through its public call and with its default settings.
+
+python hoplane_turns.py BUNDLE
+"""
+
+import sys
+
+from hoplane_engine import Engine
+from turns import take_turns
+
+if __name__ == "__main__":
+    engine = Engine.open(sys.argv[1])
+    take_turns(
+        engine.graph.num_nodes,
+        {
+            variant: lambda variant=variant: lambda nodes: engine.predict(nodes, variant).logits
+            for variant in ("sage-1x-fp32", "sage-8x-fp16")
+        },
+    )

@@ -1,0 +1,115 @@
+"""One worker under load on loopback, beside PyG behind FastAPI; and the SDK's own cost."""
+
+import asyncio
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import httpx
+
+import workspace
+from engine_bench import VARIANTS
+from hoplane_client import AsyncClient, Client
+from markdown_table import print_table
+from shapes import SHAPES
+
+_LOADS = ((1, 32), (1, 1), (1024, 1))  # nodes a request, connections
+_ROUNDS = 3
+_SECONDS = 3
+_SDK_CALLS = 500
+_PATH = "/v1/models/bench/predict"
+
+
+@contextmanager
+def _serving(command: list[str | Path], environment: dict[str, str] | None = None) -> Iterator[str]:
+    """Run `command` with a free port as its last argument, and yield its URL once it is ready."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    url, quiet = f"http://127.0.0.1:{port}", {"stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*command, str(port)], env=environment, **quiet) as server:
+        try:
+            deadline = time.monotonic() + 300
+            with Client(url) as client:
+                while not client.ready():
+                    if server.poll() is not None or time.monotonic() > deadline:
+                        sys.exit(f"{command} did not start")
+                    time.sleep(0.02)
+            yield url
+        finally:
+            server.terminate()
+
+
+def _load(url: str, shape: str, variant: str, nodes: int, connections: int) -> list[float]:
+    """Requests a second, then the median and the 99th percentile in milliseconds."""
+    command = [workspace.installed("wrk", "wrk"), "-t1", f"-c{connections}", f"-d{_SECONDS}s"]
+    command += ["-s", workspace.HERE / "requests.lua", url + _PATH]
+    command += ["--", str(SHAPES[shape].nodes), str(nodes), variant]
+    *figures, errors = json.loads(subprocess.check_output(command).splitlines()[-1])
+    if errors:
+        sys.exit(f"{errors} requests to {url} failed")
+    return figures
+
+
+def run(shape: str) -> None:
+    peer = [workspace.installed("pyg"), workspace.HERE / "pyg_peer.py", workspace.graph(shape)]
+    ours = [sys.executable, "-m", "hoplane_cli", "serve", f"bench={workspace.bundle(shape)}"]
+    with ExitStack() as stack:
+        start = time.perf_counter()
+        url = stack.enter_context(_serving([*ours, "--port"]))
+        print(f"\nReady on the {shape} shape in {time.perf_counter() - start:.1f} s")
+        urls = dict.fromkeys(VARIANTS, url)
+        for threads in {1, len(os.sched_getaffinity(0))}:
+            for form in ("own layers", "fused"):
+                name = f"{form}, threads {threads}"
+                urls[name] = stack.enter_context(
+                    _serving([*peer, name], workspace.PEER_ENVIRONMENT)
+                )
+        rows = []
+        for load in _LOADS:
+            runs = [
+                {name: _load(urls[name], shape, name, *load) for name in urls}
+                for _ in range(_ROUNDS)
+            ]
+            median = {name: sorted(run[name] for run in runs)[_ROUNDS // 2] for name in urls}
+            best = max(urls.keys() - VARIANTS, key=median.get)
+            for name in (best, *VARIANTS):
+                rate, p50, p99 = median[name]
+                server = f"PyG, {name}" if name == best else name
+                ratio = rate / median[best][0]
+                rows.append(
+                    [*load, server, f"{rate:,.0f} ({ratio:.1f}x)", f"{p50:.3g}", f"{p99:.3g}"]
+                )
+        print_table(["Nodes", "Connections", "Server", "Requests/s", "p50 ms", "p99 ms"], rows)
+        asyncio.run(_time_sdk(url))
+
+
+async def _time_sdk(url: str) -> None:
+    rows = []
+    for nodes in ([17], list(range(1024))):
+        body, headers = {"nodes": nodes}, {"X-Variant": VARIANTS[-1]}
+        row = [len(nodes)]
+        for bare, sdk in ((httpx.Client(), Client(url)), (httpx.AsyncClient(), AsyncClient(url))):
+            bare_seconds, sdk_seconds = [], []
+            for _ in range(_SDK_CALLS):
+                start = time.perf_counter()
+                (await _settled(bare.post(url + _PATH, json=body, headers=headers))).json()
+                middle = time.perf_counter()
+                await _settled(sdk.predict(nodes, variant=VARIANTS[-1], model="bench"))
+                sdk_seconds.append(time.perf_counter() - middle)
+                bare_seconds.append(middle - start)
+            row += [
+                f"{1e3 * statistics.median(times):.3g}" for times in (bare_seconds, sdk_seconds)
+            ]
+        rows.append(row)
+    print_table(["Nodes", "httpx, ms", "Client", "httpx, async", "AsyncClient"], rows)
+
+
+async def _settled(result: object) -> object:
+    return await result if asyncio.iscoroutine(result) else result

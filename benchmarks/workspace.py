@@ -1,0 +1,65 @@
+"""What the benchmarks install and generate. It is kept for the next run."""
+
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from shapes import SHAPES, generate
+
+HERE = Path(__file__).parent
+WORK = Path(os.environ.get("HOPLANE_BENCH_DIR", HERE / ".work"))
+
+# pyg-lib is not on PyPI, and both peers need an older torch than Hoplane does.
+_PACKAGES = {
+    "pyg": [
+        *("python=3.11", "pyg-lib", "pytorch_geometric", "pytorch=*=cpu*", "pytorch_sparse"),
+        *("fastapi", "uvicorn", "uvloop", "httptools"),
+    ],
+    "dgl": ["python=3.11", "dgl=2.3.0=py311*", "pytorch=*=cpu*"],
+    "wrk": ["wrk"],
+}
+
+# glibc would hand large buffers back to the kernel after every call.
+PEER_ENVIRONMENT = os.environ | {
+    "MALLOC_MMAP_THRESHOLD_": "4000000000",
+    "MALLOC_TRIM_THRESHOLD_": "8000000000",
+    "MALLOC_TOP_PAD_": "1000000000",
+    "DGLBACKEND": "pytorch",
+    "PYTHONWARNINGS": "ignore",
+}
+
+
+def installed(name: str, program: str = "python") -> Path:
+    prefix = WORK / "env" / name
+    if not (prefix / "complete").exists():
+        if not (micromamba := shutil.which("micromamba")):
+            sys.exit("The peers come from conda-forge: install micromamba, then run this again.")
+        _run(micromamba, "create", "-qy", "-p", prefix, "-c", "conda-forge", *_PACKAGES[name])
+        if name == "dgl":
+            _run(prefix / "bin/python", "-m", "pip", "install", "--no-deps", "torchdata==0.7.1")
+        (prefix / "complete").touch()
+    return prefix / "bin" / program
+
+
+def graph(shape: str) -> Path:
+    path = WORK / f"{shape}.npz"
+    if not path.exists():
+        WORK.mkdir(parents=True, exist_ok=True)
+        generate(SHAPES[shape], WORK / "partial.npz")
+        (WORK / "partial.npz").rename(path)
+    return path
+
+
+@cache
+def bundle(shape: str) -> Path:
+    """Built anew on each run. One epoch is enough: speed does not depend on the weights."""
+    options = ("--out", WORK / shape, "--epochs", "1", "--prune", "1,8")
+    _run(sys.executable, "-m", "hoplane_cli", "build", graph(shape), *options)
+    return WORK / shape
+
+
+def _run(*command: str | Path) -> None:
+    subprocess.run(command, check=True, stdout=sys.stderr)

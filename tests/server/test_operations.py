@@ -1,0 +1,111 @@
+"""Starting, workers and metrics."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from hoplane_client import Client
+from hoplane_server import launch
+from tests.support import free_port, needs, running, serving, wait_for
+
+
+def total(url, name, **labels):
+    families = text_string_to_metric_families(httpx.get(f"{url}/metrics").text)
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def test_two_workers_agree_and_every_scrape_has_the_totals(bundle):
+    with serving(bundle, env=os.environ | {"HOPLANE_WORKERS": "2"}) as (url, log):
+        wait_for(lambda: log().count("startup complete") == 2)
+        body, headers = {"nodes": [4, 9], "outputs": ["logits"]}, {"X-Accuracy-Tolerance": "fast"}
+        with httpx.Client(limits=httpx.Limits(max_keepalive_connections=0)) as http:
+            predict = f"{url}/v1/models/shop/predict"
+            answers = {http.post(predict, json=body, headers=headers).text for _ in range(100)}
+        assert len(answers) == 1
+        labels = {"model": "shop", "tier": "fast", "variant": json.loads(answers.pop())["variant"]}
+        for _ in range(5):
+            assert total(url, "hoplane_requests_total", **labels) == 100
+        assert total(url, "hoplane_nodes_total", **labels) == 200
+        assert total(url, "hoplane_request_duration_seconds_count", **labels) == 100
+        assert log().count("measuring it now") <= 1
+
+
+def test_clients_text_never_becomes_a_label(url):
+    before = total(url, "hoplane_errors_total", model="", code="unknown_model")
+    httpx.post(f"{url}/v1/models/made-up/predict", json={"nodes": [1]})
+    with Client(url, model="shop") as client:
+        client.predict([1], tolerance=3.14159)
+    assert total(url, "hoplane_errors_total", model="", code="unknown_model") == before + 1
+    assert total(url, "hoplane_requests_total", tier="custom") >= 1
+    text = httpx.get(f"{url}/metrics").text
+    assert "made-up" not in text
+    assert '"3.14159"' not in text
+
+
+def test_prometheus_scrapes_the_server(url, tmp_path):
+    needs(shutil.which("prometheus"), "prometheus is not installed")
+    job = {"job_name": "hoplane", "static_configs": [{"targets": [url.removeprefix("http://")]}]}
+    config = tmp_path / "prometheus.yml"
+    config.write_text(json.dumps({"global": {"scrape_interval": "200ms"}, "scrape_configs": [job]}))
+    with Client(url, model="shop") as client:
+        variant = client.predict([1], tolerance="high").variant
+    address = f"127.0.0.1:{free_port()}"
+    series = (
+        f'hoplane_request_duration_seconds_bucket{{model="shop",tier="high",variant="{variant}"}}'
+    )
+
+    def query():
+        with suppress(httpx.TransportError, json.JSONDecodeError):
+            parameters = {"query": f"histogram_quantile(0.5, {series})"}
+            return httpx.get(f"http://{address}/api/v1/query", params=parameters).json()["data"][
+                "result"
+            ]
+
+    command = ["prometheus", f"--config.file={config}", f"--web.listen-address={address}"]
+    with running([*command, f"--storage.tsdb.path={tmp_path / 'data'}"]):
+        assert float(wait_for(query)[0]["value"][1]) > 0
+
+
+@pytest.mark.parametrize("same_hardware", [True, False])
+def test_latency_from_other_hardware_is_measured_again(bundle_copy, same_hardware):
+    path = bundle_copy / "latency.json"
+    stored = json.loads(path.read_text())
+    stored["ms"]["sage-1x-fp32"] = {"1": 1e-9, "1024": 1e-9}
+    path.write_text(json.dumps(stored if same_hardware else stored | {"hardware": "an abacus"}))
+    with serving(bundle_copy) as (url, _), Client(url, model="copy") as client:
+        assert (client.report().variants[0].latency_ms[1] == 1e-9) == same_hardware
+
+
+def test_serving_imports_no_torch():
+    script = "import sys, hoplane_server.launch; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_busy_port_and_an_open_address_are_refused_before_loading():
+    options = {"workers": 1, "threads": None, "no_auth": False}
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(launch.LaunchError, match="cannot listen"),
+    ):
+        launch.serve(["gone"], host="127.0.0.1", port=taken.getsockname()[1], **options)
+    for host in ("0.0.0.0", ""):
+        with pytest.raises(launch.LaunchError, match="--no-auth"):
+            launch.serve(["gone"], host=host, port=0, **options)
+
+
+def test_model_names(tmp_path):
+    (tmp_path / "day=1/fraud").mkdir(parents=True)
+    arguments = ["a/b/", "c=d/e", str(tmp_path / "day=1/fraud")]
+    assert list(launch.name_bundles(arguments)) == ["b", "c", "fraud"]
+    for arguments in (["a/b", "c/b"], ["my model"], ["=b"]):
+        with pytest.raises(launch.LaunchError, match="as in"):
+            launch.name_bundles(arguments)

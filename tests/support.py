@@ -1,0 +1,83 @@
+"""Graphs, builds and servers that several test files use."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import numpy as np
+import pytest
+
+from hoplane_client import Client
+from hoplane_variants.builder import build_bundle
+from hoplane_variants.data.dataset import from_arrays
+from hoplane_variants.settings import Settings
+
+ROOT = Path(__file__).parent.parent
+HOPLANE = [sys.executable, "-m", "hoplane_cli"]
+
+
+def needs(present, reason):
+    """Skip without something that CI must have."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def small_graph(nodes=300, columns=24, classes=3, seed=0):
+    """Directed, with the class in the last `classes` columns. The highest id has no edges."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(nodes) % classes
+    x = rng.standard_normal((nodes, columns)).astype(np.float32)
+    x[np.arange(nodes), columns - 1 - y] += 4
+    return {"x": x, "edge_index": rng.integers(nodes - 1, size=(2, 4 * nodes)), "y": y}
+
+
+def build(arrays, out, **options):
+    settings = Settings.parse(**{"hidden": 16, "epochs": 5, "prune": "1,8"} | options)
+    return build_bundle(from_arrays(arrays), out, settings)
+
+
+def hoplane(*arguments, **options):
+    command = [*HOPLANE, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result
+
+
+@contextmanager
+def running(command, **options):
+    """Yield the process, and a function that reads its output so far."""
+    with (
+        TemporaryFile("a+") as log,
+        subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **options) as process,
+    ):
+        try:
+            yield process, lambda: os.pread(log.fileno(), 1 << 20, 0).decode()
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def serving(*arguments, **options):
+    """Yield a real server's URL, and a function that reads its log."""
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    with running([*HOPLANE, "serve", *arguments, "--port", port], **options) as (process, log):
+        with Client(url) as client:
+            wait_for(lambda: client.ready() or process.poll() is not None)
+        assert process.poll() is None, log()
+        yield url, log
