@@ -3,7 +3,6 @@
 import json
 import statistics
 import subprocess
-import sys
 import time
 from collections import defaultdict
 from contextlib import ExitStack
@@ -42,12 +41,8 @@ def measure(shape: str) -> dict[int, dict[str, float]]:
 
 def _start(name: str, shape: str) -> subprocess.Popen[str]:
     if name == "hoplane":
-        command, environment = [sys.executable, "hoplane_turns.py", workspace.bundle(shape)], None
-    else:
-        command = [workspace.installed(name), f"{name}_peer.py", workspace.graph(shape)]
-        environment = workspace.PEER_ENVIRONMENT
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen(command, cwd=workspace.HERE, env=environment, text=True, **pipes)
+        return workspace.start(name, "hoplane_turns.py", workspace.bundle(shape))
+    return workspace.start(name, f"{name}_peer.py", workspace.graph(shape))
 
 
 def run(shapes: list[str]) -> None:

@@ -48,10 +48,12 @@ class Peer:
         inner = nodes[0] + nodes[1]
         return Sample(n_id, row, index2ptr(col, inner), nodes[0], inner, edges[0])
 
-    def own_layers(self, sample: Sample) -> Tensor:
+    def own_layers(self, sample: Sample, dropout: float = 0.0) -> Tensor:
         n_id, row, offsets, seeds, inner, last_edges = sample
         x = self.x.index_select(0, n_id)
         h = self.convs[0]((x, x[:inner]), _csr(offsets, row, len(x))).relu_()
+        if dropout:  # drawn by rand_like, which is faster than torch's own dropout
+            h = h * torch.rand_like(h).ge_(dropout).div_(1 - dropout)
         return self.convs[1]((h, h[:seeds]), _csr(offsets[: seeds + 1], row[:last_edges], inner))
 
     def fused_layers(self, sample: Sample) -> Tensor:

@@ -1,21 +1,34 @@
-"""Prints Hoplane beside its peers. `scripts/bench` runs this."""
+"""Prints the figures of docs/performance.md. `scripts/bench` runs this."""
 
 import argparse
+from pathlib import Path
 
+import admission
+import builder_bench
 import engine_bench
 import http_bench
+import ranking_bench
 from hoplane_engine.cpu.backend import CpuBackend
 from shapes import SHAPES
 
+PARTS = {
+    "engine": lambda options: engine_bench.run(options.shapes),
+    "http": lambda options: http_bench.run(options.shapes[-1]),
+    "training": lambda options: builder_bench.training(options.shapes[-1]),
+    "scale": lambda options: builder_bench.scale(),
+    "tables": lambda options: builder_bench.tables(),
+    "ranking": lambda options: ranking_bench.run(options.data_root.expanduser()),
+    "admission": lambda options: admission.run(),
+}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--only", choices=["engine", "http"])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument(
         "--shapes", nargs="+", choices=SHAPES, default=["flickr", "arxiv", "reddit"]
     )
+    parser.add_argument("--data-root", type=Path, default=Path("~/.cache/hoplane/datasets"))
     options = parser.parse_args()
     print(CpuBackend().hardware)
-    if options.only != "http":
-        engine_bench.run(options.shapes)
-    if options.only != "engine":
-        http_bench.run(options.shapes[-1])
+    for part in options.only:
+        PARTS[part](options)

@@ -61,5 +61,18 @@ def bundle(shape: str) -> Path:
     return WORK / shape
 
 
+def start(contender: str, *arguments: str | Path) -> subprocess.Popen[str]:
+    """Run one of these scripts in a contender's own environment, behind pipes."""
+    is_peer = contender != "hoplane"
+    return subprocess.Popen(
+        [installed(contender) if is_peer else sys.executable, *arguments],
+        cwd=HERE,
+        env=PEER_ENVIRONMENT if is_peer else None,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
 def _run(*command: str | Path) -> None:
     subprocess.run(command, check=True, stdout=sys.stderr)

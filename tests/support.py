@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from hoplane_client import Client
+from hoplane_engine.progress import SILENT, Progress
 from hoplane_variants.builder import build_bundle
 from hoplane_variants.data.dataset import from_arrays
 from hoplane_variants.settings import Settings
@@ -36,9 +37,24 @@ def small_graph(nodes=300, columns=24, classes=3, seed=0):
     return {"x": x, "edge_index": rng.integers(nodes - 1, size=(2, 4 * nodes)), "y": y}
 
 
-def build(arrays, out, **options):
+def build(data, out, progress=SILENT, **options):
+    """`data` is a `Dataset`, or its arrays."""
     settings = Settings.parse(**{"hidden": 16, "epochs": 5, "prune": "1,8"} | options)
-    return build_bundle(from_arrays(arrays), out, settings)
+    return build_bundle(
+        from_arrays(data) if isinstance(data, dict) else data, out, settings, progress
+    )
+
+
+class Transcript(Progress):
+    text = ""
+
+    def say(self, text):
+        self.text += text + "\n"
+
+
+def with_masks(arrays):
+    part = np.arange(len(arrays["y"])) * 3 // len(arrays["y"])
+    return arrays | {"train_mask": part == 0, "val_mask": part == 1, "test_mask": part == 2}
 
 
 def hoplane(*arguments, **options):

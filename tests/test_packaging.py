@@ -12,7 +12,11 @@ def wheel(project, folder):
 
 
 def test_the_wheel_holds_every_source_file(tmp_path):
-    sources = [*ROOT.glob("*/hoplane_*/**/*.py"), *ROOT.glob("*/hoplane_*/py.typed")]
+    sources = [
+        *ROOT.glob("*/hoplane_*/**/*.py"),
+        *ROOT.glob("*/hoplane_*/py.typed"),
+        *ROOT.glob("*/hoplane_*/*.html"),
+    ]
     expected = {"/".join(path.relative_to(ROOT).parts[1:]) for path in sources}
     with wheel(ROOT, tmp_path) as archive:
         assert {name for name in archive.namelist() if name.startswith("hoplane_")} >= expected

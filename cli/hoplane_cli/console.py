@@ -27,7 +27,7 @@ class ConsoleProgress(Progress):
         _status.print(text)
 
     @contextmanager
-    def task(self, description: str, total: int) -> Iterator[Callable[[], None]]:
+    def task(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
         with progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -39,4 +39,4 @@ class ConsoleProgress(Progress):
             disable=not _status.is_terminal,
         ) as bar:
             task = bar.add_task(description, total=total)
-            yield lambda: bar.advance(task)
+            yield lambda steps: bar.advance(task, steps)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import httpx
 import numpy as np
 
 from hoplane_cli.console import ConsoleProgress, out, table
@@ -37,10 +38,14 @@ def run_demo(port: int | None, stay_up: bool) -> None:
     dataset = synthetic_graph()
     with TemporaryDirectory(prefix="hoplane-demo-") as folder:
         bundle = build_bundle(dataset, Path(folder, "demo"), _SETTINGS, progress)
+        # A transport of its own keeps the client off any proxy in the environment.
         url = f"http://{_HOST}:{port}"
-        with Client(url, model="demo") as client, _serving(bundle.path, port, client) as server:
+        with (
+            Client(url, model="demo", transport=httpx.HTTPTransport()) as client,
+            _serving(bundle.path, port, client) as server,
+        ):
             test = make_split(dataset, _SETTINGS.split, _SETTINGS.seed).test
-            _print_tiers(client, test, dataset.labels.y[test])
+            _print_tiers(client, test, dataset.required_labels.y[test])
             if stay_up:
                 out.print(
                     f"Serving until Ctrl-C. The API is at {url}/docs. Try:\n\n"
@@ -77,6 +82,8 @@ def _serving(bundle: Path, port: int, client: Client) -> Iterator[subprocess.Pop
                     raise HoplaneError(f"the server did not start:\n{log.read_text()}")
                 time.sleep(0.05)
             yield server
+            if server.poll():
+                raise HoplaneError(f"the server stopped:\n{log.read_text()}")
         finally:
             server.terminate()
 

@@ -1,6 +1,5 @@
 """The commands. Each imports what it needs only when it runs, so that --help is quick."""
 
-import shlex
 import signal
 import sys
 from pathlib import Path
@@ -9,6 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from hoplane_cli import build_commands
+from hoplane_cli.options import BundlePath, Encoding, Threads
 from hoplane_engine.errors import HoplaneError
 
 app = typer.Typer(
@@ -19,72 +20,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder that `build` wrote.")]
-Threads = Annotated[
-    int | None,
-    Option(
-        min=1,
-        max=1024,
-        envvar="HOPLANE_THREADS",
-        help="Threads for each worker. [default: the cores, shared among the workers]",
-    ),
-]
-
-
-@app.command()
-def build(
-    data: Annotated[str, Argument(metavar="DATA", help="graph.npz, or pyg:NAME.")],
-    out: Annotated[
-        Path | None, Option(help="The bundle's folder. [default: bundles/<the data's name>]")
-    ] = None,
-    data_root: Annotated[Path, Option(help="Where PyG keeps its datasets.")] = Path(
-        "~/.cache/hoplane/datasets"
-    ),
-    arch: Annotated[str | None, Option(help="sage or gin. [default: sage]")] = None,
-    hidden: Annotated[int | None, Option(help="Hidden units a layer. [default: 256]")] = None,
-    layers: Annotated[int | None, Option(help="Hops. [default: 2]")] = None,
-    epochs: Annotated[int | None, Option(help="The most epochs to train. [default: 200]")] = None,
-    seed: Annotated[int | None, Option(help="For the split and training. [default: 0]")] = None,
-    fanout: Annotated[
-        str | None,
-        Option(help="Neighbours sampled, the last layer first, or `all`. [default: 25,10]"),
-    ] = None,
-    prune: Annotated[
-        str | None, Option(help="Pruning factors, or `linear`. [default: 1,2,4,8]")
-    ] = None,
-    precision: Annotated[str | None, Option(help="[default: fp32,fp16]")] = None,
-    split: Annotated[
-        str | None,
-        Option(
-            help="`public`, the number of one of the data's splits, or training, validation and "
-            "test shares. [default: the data's own, else 0.5,0.25,0.25]"
-        ),
-    ] = None,
-    directed: Annotated[
-        bool | None,
-        Option(
-            "--directed/--undirected",
-            help="--undirected adds each edge's reverse. [default: as given]",
-            show_default=False,
-        ),
-    ] = None,
-) -> None:
-    """Rank the features, train and profile the variants, and write a bundle."""
-    options = dict(locals())
-    from hoplane_cli.console import ConsoleProgress
-    from hoplane_cli.reporting import load_report, print_report
-    from hoplane_variants.settings import Settings
-
-    settings = Settings.parse(**{name: options[name] for name in Settings.model_fields})
-
-    from hoplane_variants.builder import build_bundle
-    from hoplane_variants.data.sources import load
-
-    out = out or Path("bundles", Path(data.rpartition(":")[2]).stem.lower())
-    progress = ConsoleProgress()
-    bundle = build_bundle(load(data, data_root.expanduser()), out, settings, progress)
-    print_report(load_report(bundle))
-    progress.say(f"Wrote the bundle. Serve it with: hoplane serve {shlex.quote(str(out))}")
+app.command()(build_commands.build)
+app.command()(build_commands.add)
 
 
 @app.command()
@@ -106,12 +43,54 @@ def profile(bundle: BundlePath, threads: Threads = None) -> None:
 def report(
     bundle: BundlePath,
     as_json: Annotated[bool, Option("--json", help="Print JSON, not tables.")] = False,
+    html: Annotated[Path | None, Option(help="Also write a self-contained page.")] = None,
 ) -> None:
-    """Show the variants and the tiers."""
-    from hoplane_cli.reporting import load_report, print_json, print_report
+    """Show the variants, the tiers and the input schema."""
+    from hoplane_cli.reporting import print_inputs, print_json, print_report
     from hoplane_engine.bundle import Bundle
+    from hoplane_profiler.page import render
+    from hoplane_profiler.report import stored_report
 
-    (print_json if as_json else print_report)(load_report(Bundle.open(bundle)))
+    figures = stored_report(Bundle.open(bundle))
+    if html:
+        html.write_text(render(figures, bundle.resolve().name), encoding="utf-8")
+    if as_json:
+        print_json(figures)
+    else:
+        print_inputs(figures)
+        print_report(figures)
+
+
+@app.command()
+def score(
+    bundle: BundlePath,
+    out: Annotated[Path, Option(help="A .parquet or .csv file.")],
+    nodes: Annotated[Path | None, Option(help="A file of ids. [default: every node]")] = None,
+    id_column: Annotated[str | None, Option(help="Where --nodes has several columns.")] = None,
+    encoding: Encoding = None,
+    tolerance: Annotated[str | None, Option(help="Points, or a tier. [default: exact]")] = None,
+    variant: Annotated[str | None, Option(help="This variant, in place of a tolerance.")] = None,
+    outputs: Annotated[str | None, Option(help="probabilities, logits, or both.")] = None,
+    threads: Threads = None,
+) -> None:
+    """Write the server's answers for all nodes, or some, in bounded memory."""
+    from hoplane_cli import scoring
+    from hoplane_cli.console import ConsoleProgress
+    from hoplane_engine.bundle import Bundle
+    from hoplane_engine.cpu.backend import CpuBackend
+    from hoplane_engine.engine import Engine
+    from hoplane_profiler.policy import choose, parse_tolerance
+    from hoplane_profiler.report import HEADLINE_SIZE, stored_report
+    from hoplane_variants.tables.options import TableOptions, listed
+
+    if variant and tolerance:
+        raise HoplaneError("give --variant or --tolerance, not both")
+    points = parse_tolerance(tolerance or "exact")
+    engine, progress = Engine(Bundle.open(bundle), CpuBackend(threads)), ConsoleProgress()
+    variant = variant or choose(stored_report(engine.bundle).variants, points, HEADLINE_SIZE).name
+    options = TableOptions(id_column=id_column, encoding=encoding)
+    rows = scoring.score(engine, variant, out, nodes, options, listed(outputs), progress)
+    progress.say(f"Wrote {rows:,} rows to {out}, from {variant}")
 
 
 @app.command()
@@ -160,8 +139,10 @@ def demo(
 
 
 def main() -> None:
-    # As an exception, SIGTERM removes a half-built bundle and stops the demo's server.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # As exceptions, these remove a half-written bundle and stop the demo's server.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:  # nohup's choice stands
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="hoplane")
     except (HoplaneError, OSError) as error:

@@ -4,19 +4,21 @@ import json
 from dataclasses import asdict
 
 from hoplane_cli.console import out, table
-from hoplane_engine.bundle import Bundle
-from hoplane_engine.errors import BundleError
-from hoplane_profiler.latency import Latency
 from hoplane_profiler.policy import TIERS
-from hoplane_profiler.report import Report, make_report
+from hoplane_profiler.report import SHOWN_SIZES, Report
 
-_SIZES = (1, 32, 1024)
+_SHOWN_COLUMNS = 30
 
 
-def load_report(bundle: Bundle) -> Report:
-    if latency := Latency.read(bundle):
-        return make_report(bundle, latency)
-    raise BundleError(f"{bundle.path} has no latency figures; `hoplane profile` measures them")
+def print_inputs(report: Report) -> None:
+    inputs = table("Input column", "Kind", "", text_columns=3)
+    for column in report.inputs[:_SHOWN_COLUMNS]:
+        sizes = {"list": f"{column.size:,} numbers", "category": f"{len(column.categories)} values"}
+        details = (sizes.get(column.kind), "may be empty" * column.flags_empty)
+        inputs.add_row(column.name, column.kind, ", ".join(filter(None, details)))
+    if (more := len(report.inputs) - _SHOWN_COLUMNS) > 0:
+        inputs.add_row(f"and {more:,} more", "", "--json lists them")
+    out.print(inputs)
 
 
 def print_json(report: Report) -> None:
@@ -26,7 +28,7 @@ def print_json(report: Report) -> None:
 def print_report(report: Report) -> None:
     variants = table(
         "Variant", "Cols", "Bytes\n/node", "Size\nKB", "Val", "Test", "Max\nloss",
-        *(f"ms for\n{size}" for size in _SIZES),
+        *(f"ms for\n{size}" for size in SHOWN_SIZES),
     )  # fmt: skip
     for profile in report.variants:
         variants.add_row(
@@ -34,10 +36,9 @@ def print_report(report: Report) -> None:
             str(profile.columns),
             str(profile.bytes_per_node),
             f"{profile.size_bytes / 1000:.0f}",
-            f"{profile.val_score:.1f}",
-            "-" if profile.test_score is None else f"{profile.test_score:.1f}",
+            *("-" if s is None else f"{s:.1f}" for s in (profile.val_score, profile.test_score)),
             f"{profile.max_loss:.2f}",
-            *(f"{profile.estimate_ms(size):.3g}" for size in _SIZES),
+            *(f"{profile.estimate_ms(size):.3g}" for size in SHOWN_SIZES),
         )
     out.print(variants)
     out.print(
@@ -48,16 +49,13 @@ def print_report(report: Report) -> None:
     tiers = table(
         "Tier",
         "Tolerance",
-        *(f"For {size} node{'s' * (size > 1)}" for size in _SIZES),
+        *(f"For {size} node{'s' * (size > 1)}" for size in SHOWN_SIZES),
         text_columns=5,
     )
     for tier, tolerance in TIERS.items():
         tiers.add_row(
-            tier, f"{tolerance:g}", *(report.tiers_by_size[size][tier] for size in _SIZES)
+            tier, f"{tolerance:g}", *(report.tiers_by_size[size][tier] for size in SHOWN_SIZES)
         )
     out.print(tiers)
     for unlock in report.more_labels:
-        out.print(
-            f"More labels: with about {unlock.validation_nodes:,} validation nodes, "
-            f"{unlock.variant} could serve `{unlock.tier}`, {unlock.speedup:.1f}x as fast."
-        )
+        out.print(unlock.sentence)

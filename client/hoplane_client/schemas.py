@@ -26,7 +26,8 @@ class PredictRequest(BaseModel):
 class Answer(BaseModel):
     """Rows follow the request's nodes, repeats included. `classes` gives the column order."""
 
-    labels: list[Label]
+    labels: list[Label | list[Label]]
+    """One label for each node or, from a multi-label model, a list."""
     variant: str
     reference: str
     max_loss: float
@@ -47,7 +48,7 @@ class VariantReport(BaseModel):
     columns: int
     bytes_per_node: int
     size_bytes: int
-    val_score: float
+    val_score: float | None
     test_score: float | None
     max_loss: float
     latency_ms: dict[int, float]
@@ -65,6 +66,9 @@ class ModelReport(ModelSummary):
     model_config = ConfigDict(extra="allow")
 
     classes: list[Label]
+    multilabel: bool
+    positive_label: Label | None
+    thresholds: list[float]
     nodes: int
     tiers: dict[str, str]
     tiers_by_size: dict[int, dict[str, str]]

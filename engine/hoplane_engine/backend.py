@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from hoplane_engine.arrays import Array, Floats, Rows
+from hoplane_engine.arrays import Array, Bytes, Floats, Rows
 from hoplane_engine.graph import Adjacency
 from hoplane_engine.plan import Arithmetic, Layer
 
@@ -41,6 +41,9 @@ class Backend(Protocol):
 
     def apply(self, layer: Any, inputs: Any, block: Block) -> Any:
         """One row for each output of the block. `inputs` is a table or an earlier result."""
+
+    def spill(self, layer: Any, rows: Any) -> Bytes:
+        """A hidden result as bytes on the host, in a form that `apply` takes as a table."""
 
     def fetch(self, layer: Any, rows: Any) -> Floats:
         """A copy, on the host, of the last layer's result."""

@@ -4,7 +4,7 @@ import json
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tokenize import TokenError
@@ -19,8 +19,10 @@ from hoplane_engine import layout
 from hoplane_engine.arrays import Array
 from hoplane_engine.errors import BundleError
 from hoplane_engine.graph import Adjacency, GraphView
-from hoplane_engine.manifest import FORMAT_VERSION, Manifest, identify
+from hoplane_engine.manifest import FORMAT_VERSION, Manifest, Variant, identify
+from hoplane_engine.mapping import prefer_huge_pages, release
 from hoplane_engine.plan import Weights
+from hoplane_engine.scaling import Scaling
 
 
 @dataclass
@@ -40,10 +42,10 @@ class Files:
             return
         array = np.lib.format.open_memmap(folder / name, mode="r")
         mapping = cast(mmap.mmap, array.base)
-        with suppress(AttributeError, OSError):  # huge pages are Linux's, and optional there
-            mapping.madvise(mmap.MADV_HUGEPAGE)
+        prefer_huge_pages(mapping)
         self.arrays[name] = np.asarray(array)
         self.checksums[name] = xxhash.xxh3_128_hexdigest(mapping)
+        release(array)
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,16 @@ class Bundle:
                     raise ValueError("its checksum does not match the manifest")
         return cls(folder, manifest, files)
 
+    def scaling(self, variant: Variant) -> Scaling:
+        """How features become the columns that `variant` reads."""
+        stored = self.files.arrays[layout.table_scaling(variant.table)]
+        return Scaling.from_array(stored[:, : variant.columns])
+
     def graph(self) -> GraphView:
         arrays, variants = self.files.arrays, self.manifest.variants
         with damage_in(self.path, "the graph"):
             return GraphView(
-                version=0,
+                version=self.manifest.graph_version,
                 num_nodes=self.manifest.num_nodes,
                 tables={variant.table: arrays[variant.table] for variant in variants},
                 adjacencies={

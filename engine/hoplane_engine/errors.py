@@ -15,3 +15,7 @@ class UnknownNodeError(HoplaneError):
 
 class UnknownVariantError(HoplaneError):
     """A name matches no variant of the bundle."""
+
+
+class FeatureError(HoplaneError):
+    """A node's feature values do not fit the bundle's input columns."""

@@ -13,3 +13,16 @@ def probe_logits(variant: str) -> str:
 
 def adjacency_files(name: str) -> tuple[str, str]:
     return f"adjacency/{name}.indptr.npy", f"adjacency/{name}.indices.npy"
+
+
+def table_scaling(table: str) -> str:
+    return table.removesuffix(".npy") + ".scaling.npy"
+
+
+# What the build was given, for commands that extend a bundle.
+RAW_FEATURES = "source/x.npy"
+LABELS = "source/y.npy"
+
+
+def split_nodes(part: str) -> str:
+    return f"source/{part}.npy"

@@ -4,13 +4,14 @@ import json
 from typing import Annotated, Literal, Self, TypeAlias
 
 import xxhash
-from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, StrictInt, StrictStr
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
 from hoplane_engine.plan import Arithmetic, Plan, Record
+from hoplane_engine.schema import Schema
+from hoplane_engine.task import Calibration, Task
 
 FORMAT_VERSION = 1
 
-Label: TypeAlias = StrictInt | StrictStr
 Precision: TypeAlias = Literal["fp32", "fp16"]
 FileName: TypeAlias = Annotated[str, Field(pattern=r"^[\w-]+/[\w-][\w.-]*\.(npy|safetensors)$")]
 
@@ -29,6 +30,7 @@ class Variant(Record):
     adjacency: str
     weights: FileName
     plan: Plan
+    calibration: Calibration = Calibration()
 
     @property
     def bytes_per_node(self) -> int:
@@ -42,8 +44,13 @@ class Manifest(Record):
     num_nodes: PositiveInt
     num_edges: NonNegativeInt
     directed: bool
-    classes: tuple[Label, ...]
-    metric: Literal["accuracy"]
+    graph_version: NonNegativeInt = 0
+    inputs: Schema
+    task: Task
+    reference: str | None = None
+    """The user's own model. Without one, validation picks the reference."""
+    own_split: bool
+    """Whether the user chose the validation nodes, and so can have kept a model off them."""
     variants: Annotated[tuple[Variant, ...], Field(min_length=1)]
     build: dict[str, JsonValue]
     """The settings of the build, for the record."""

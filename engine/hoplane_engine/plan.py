@@ -12,7 +12,9 @@ from hoplane_engine.arrays import Floats
 Arithmetic: TypeAlias = Literal["fp32", "bf16"]
 """What a product's operands and the hidden rows are rounded to. Sums are always in fp32."""
 
-Reduce: TypeAlias = Literal["mean", "sum"]
+Reduce: TypeAlias = Literal["mean", "sum", "max"]
+Activation: TypeAlias = Literal["relu", "leaky_relu", "elu", "gelu", "silu", "sigmoid", "tanh"]
+Normalisation: TypeAlias = Literal["affine", "layer", "l2"]
 Join: TypeAlias = Literal["concat", "add"]
 Weights: TypeAlias = Mapping[str, Floats]
 
@@ -32,7 +34,7 @@ class Record(BaseModel):
 
 
 class Aggregate(Record):
-    """Join w * h[v] with the mean or the sum of h[u] over v's first `fanout` in-neighbours u."""
+    """Join w * h[v] with the mean, sum or maximum of h[u] over v's first `fanout` sources u."""
 
     op: Literal["aggregate"] = "aggregate"
     reduce: Reduce
@@ -52,11 +54,24 @@ class Linear(Record):
     bias: str
 
 
-class Relu(Record):
-    op: Literal["relu"] = "relu"
+class Activate(Record):
+    op: Literal["activate"] = "activate"
+    function: Activation
+    parameter: float = 0.0
+    """Leaky ReLU's slope, or ELU's alpha."""
 
 
-Step: TypeAlias = Annotated[Aggregate | Linear | Relu, Field(discriminator="op")]
+class Normalise(Record):
+    """weight * n(h) + bias, where n leaves the row alone, standardises it, or gives it length 1."""
+
+    op: Literal["normalise"] = "normalise"
+    kind: Normalisation
+    eps: float = 0.0
+    weight: str | None = None
+    bias: str | None = None
+
+
+Step: TypeAlias = Annotated[Aggregate | Linear | Activate | Normalise, Field(discriminator="op")]
 
 
 class Plan(Record):
@@ -67,10 +82,18 @@ class Plan(Record):
 
 
 @dataclass(frozen=True)
+class RowStep:
+    name: Activation | Normalisation
+    parameter: float
+    weight: Floats | None = None
+    bias: Floats | None = None
+
+
+@dataclass(frozen=True)
 class Dense:
     weight: Floats
     bias: Floats
-    relu: bool = False
+    then: list[RowStep]
 
 
 @dataclass(frozen=True)
@@ -98,17 +121,21 @@ def group_layers(steps: Sequence[Step], weights: Weights, width: int) -> list[La
         elif isinstance(step, Linear):
             layer.dense.append(_dense(step, weights, layer.output_width))
         elif layer.dense:
-            last = layer.dense.pop()
-            layer.dense.append(Dense(last.weight, last.bias, relu=True))
+            layer.dense[-1].then.append(_row_step(step, weights, layer.output_width))
         else:
-            raise ValueError("an activation must follow a linear step")
+            raise ValueError(f"{step.op} must follow a linear step")
     return layers
 
 
 def _dense(step: Linear, weights: Weights, width: int) -> Dense:
-    if missing := {step.weight, step.bias} - weights.keys():
-        raise ValueError(f"the weights lack {sorted(missing)}")
     weight, bias = weights[step.weight], weights[step.bias]
     if bias.ndim != 1 or weight.shape != (len(bias), width) or not weight.size:
         raise ValueError(f"{step.weight} has shape {weight.shape}, but its input is {width} wide")
-    return Dense(weight, bias)
+    return Dense(weight, bias, [])
+
+
+def _row_step(step: Activate | Normalise, weights: Weights, width: int) -> RowStep:
+    if isinstance(step, Activate):
+        return RowStep(step.function, step.parameter)
+    tensors = (weights[name].reshape(width) if name else None for name in (step.weight, step.bias))
+    return RowStep(step.kind, step.eps, *tensors)

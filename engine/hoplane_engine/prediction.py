@@ -1,13 +1,11 @@
 """The engine's answer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-
-import numpy as np
+from itertools import compress
 
 from hoplane_engine.arrays import Floats
-from hoplane_engine.manifest import Label
+from hoplane_engine.task import Calibration, Label, Task
 
 
 @dataclass
@@ -15,17 +13,23 @@ class Prediction:
     """Row i belongs to the i-th node asked for; column j to classes[j]."""
 
     logits: Floats
-    classes: Sequence[Label]
+    task: Task
+    calibration: Calibration
     variant: str
     graph_version: int
     embeddings: Floats | None = None
 
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        return self.task.classes
+
     @cached_property
-    def labels(self) -> list[Label]:
-        return [self.classes[index] for index in self.logits.argmax(axis=1).tolist()]
+    def labels(self) -> list[Label] | list[list[Label]]:
+        classes, decisions = self.classes, self.task.decide(self.logits, self.calibration).tolist()
+        if self.task.multilabel:
+            return [list(compress(classes, row)) for row in decisions]
+        return [classes[index] for index in decisions]
 
     @cached_property
     def probabilities(self) -> Floats:
-        odds: Floats = np.exp(self.logits - self.logits.max(axis=1, keepdims=True))
-        odds /= odds.sum(axis=1, keepdims=True)
-        return odds
+        return self.task.probabilities(self.logits, self.calibration)

@@ -11,9 +11,16 @@ class Progress:
         """Report a fact that is worth keeping on the screen."""
 
     @contextmanager
-    def task(self, description: str, total: int) -> Iterator[Callable[[], None]]:
-        """Yield a function to call after each of at most `total` steps."""
-        yield lambda: None
+    def task(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Yield a function that counts finished steps, of at most `total`."""
+        yield lambda steps: None
+
+
+class PrintedProgress(Progress):
+    """For notebooks."""
+
+    def say(self, text: str) -> None:
+        print(text, flush=True)
 
 
 SILENT = Progress()

@@ -1,10 +1,10 @@
 """Writing a bundle: beside its final name first, then renamed into place."""
 
+import fcntl
 import os
 import shutil
-import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -26,16 +26,29 @@ class BundleWriter:
 
     def __init__(self, out: Path) -> None:
         self._out = out.resolve()
-        _check_replaceable(self._out)
-        self._staging = self._sibling("building")
+        self.workspace = self._out.parent / f".{self._out.name}.build"
+        """Files that others put here outlive a failed build, and go with a finished one."""
+        self._staging, self._previous = self.workspace / "next", self.workspace / "previous"
         self.files = Files()
 
     def __enter__(self) -> Self:
-        self._staging.mkdir(parents=True)
+        check_replaceable(self._out)
+        self.workspace.mkdir(parents=True, exist_ok=True)
+        self._lock = os.open(self.workspace, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._lock)
+            raise BundleError(f"another build is writing {self._out}") from None
+        self._tidy()  # after a build that was killed
+        self._staging.mkdir()
         return self
 
     def __exit__(self, *_: object) -> None:
-        shutil.rmtree(self._staging, ignore_errors=True)
+        self._tidy()
+        with suppress(OSError):
+            self.workspace.rmdir()
+        os.close(self._lock)
 
     def put_array(self, name: str, array: Array) -> None:
         self.put_rows(name, array.shape, array.dtype, [array])
@@ -53,9 +66,7 @@ class BundleWriter:
 
     def put_weights(self, name: str, weights: Weights) -> None:
         with self._create(name) as file:
-            file.write(
-                safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in weights.items()})
-            )
+            file.write(serialise(weights))
         self.files.load(self._staging, name)
 
     def put_adjacency(self, name: str, adjacency: Adjacency) -> None:
@@ -73,21 +84,19 @@ class BundleWriter:
             file.write(sealed.model_dump_json(indent=1).encode())
         for folder, _, _ in os.walk(self._staging):
             _sync_folder(folder)
-        _check_replaceable(self._out)
-        previous = self._sibling("previous")
-        try:
-            if self._out.exists():
-                self._out.rename(previous)
-            self._staging.rename(self._out)
-        finally:
-            if previous.exists() and not self._out.exists():
-                previous.rename(self._out)
+        check_replaceable(self._out)
+        if self._out.exists():
+            self._out.rename(self._previous)
+        self._staging.rename(self._out)
         _sync_folder(self._out.parent)
-        shutil.rmtree(previous, ignore_errors=True)
+        shutil.rmtree(self.workspace)
         return Bundle(self._out, sealed, self.files)
 
-    def _sibling(self, purpose: str) -> Path:
-        return self._out.parent / f".{self._out.name}.{purpose}-{uuid.uuid4().hex[:8]}"
+    def _tidy(self) -> None:
+        if self._previous.exists() and self._staging.exists() and not self._out.exists():
+            self._previous.rename(self._out)
+        for folder in (self._staging, self._previous):
+            shutil.rmtree(folder, ignore_errors=True)
 
     @contextmanager
     def _create(self, name: str) -> Iterator[BinaryIO]:
@@ -98,7 +107,12 @@ class BundleWriter:
             os.fsync(file.fileno())
 
 
-def _check_replaceable(out: Path) -> None:
+def serialise(weights: Weights, metadata: dict[str, str] | None = None) -> bytes:
+    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in weights.items()}
+    return safetensors.numpy.save(contiguous, metadata)
+
+
+def check_replaceable(out: Path) -> None:
     """Replacing a folder deletes it, so it must hold a bundle and nothing else."""
     if not out.exists():
         return

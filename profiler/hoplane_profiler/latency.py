@@ -71,7 +71,7 @@ def measure(engine: "Engine", progress: Progress = SILENT) -> Latency:
                     seconds[variant, size].append(stop - start)
                     if stop > turn_ends:
                         break
-            advance()
+            advance(1)
     ms = {
         name: {size: round(1e3 * statistics.median(seconds[name, size]), 5) for size in BATCH_SIZES}
         for name in engine.variants

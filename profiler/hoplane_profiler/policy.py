@@ -1,11 +1,34 @@
 """Which variant answers a request. Pure: no engine, no HTTP, no clock."""
 
+import math
+import re
+import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from hoplane_engine.errors import HoplaneError
+
 TIERS = {"exact": 0.0, "high": 1.0, "balanced": 2.0, "fast": 5.0, "fastest": 10.0}
 """Named tolerances, in points."""
+
+_NUMBER = re.compile(r"\+?([0-9]{1,20}(\.[0-9]{0,30})?|\.[0-9]{1,30})(e[+-]?[0-9]{1,3})?")
+
+
+class ToleranceError(HoplaneError):
+    """A tolerance is neither points nor a tier."""
+
+
+def parse_tolerance(text: str) -> float:
+    word = text.strip().lower()
+    if word in TIERS:
+        return TIERS[word]
+    if _NUMBER.fullmatch(word) and math.isfinite(points := float(word)):
+        return points
+    raise ToleranceError(
+        f"the tolerance {reprlib.repr(text)} is neither a number of points from 0 up "
+        f"nor a tier ({', '.join(TIERS)})"
+    )
 
 
 @dataclass(frozen=True)
@@ -17,10 +40,13 @@ class Profile:
     columns: int
     bytes_per_node: int
     size_bytes: int
-    val_score: float
+    val_score: float | None
     test_score: float | None
     max_loss: float
     latency_ms: dict[int, float]
+    test_standard_error: float | None = None
+    features: tuple[str, ...] = ()
+    """The names of its columns; the most useful first, unless the user chose them."""
 
     def estimate_ms(self, size: int) -> float:
         """Linear between the measured batch sizes, and proportional beyond the largest."""

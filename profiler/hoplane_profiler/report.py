@@ -4,12 +4,16 @@ import math
 from dataclasses import dataclass
 
 from hoplane_engine.bundle import Bundle, damage_in
-from hoplane_engine.manifest import ITEM_BYTES, Label, Variant
+from hoplane_engine.errors import BundleError
+from hoplane_engine.manifest import ITEM_BYTES, Variant
+from hoplane_engine.task import Label
 from hoplane_profiler.evidence import TEST_SCORES, Evidence
 from hoplane_profiler.latency import BATCH_SIZES, Latency
 from hoplane_profiler.policy import TIERS, Profile, choose
 
-_HEADLINE_SIZE = BATCH_SIZES[-1]
+HEADLINE_SIZE = BATCH_SIZES[-1]
+SHOWN_SIZES = (1, 32, 1024)
+
 _WORTHWHILE_SPEEDUP = 1.1
 
 
@@ -22,14 +26,37 @@ class Unlock:
     validation_nodes: int
     speedup: float
 
+    @property
+    def sentence(self) -> str:
+        return (
+            f"More labels: with about {self.validation_nodes:,} validation nodes, {self.variant} "
+            f"could serve `{self.tier}`, {self.speedup:.1f}x as fast."
+        )
+
+
+@dataclass(frozen=True)
+class Input:
+    """One column of the input schema."""
+
+    name: str
+    kind: str
+    size: int
+    categories: list[str]
+    flags_empty: bool
+
 
 @dataclass(frozen=True)
 class Report:
     bundle_id: str
     metric: str
     classes: list[Label]
+    multilabel: bool
+    positive_label: Label | None
+    thresholds: list[float]
     nodes: int
     edges: int
+    directed: bool
+    inputs: list[Input]
     validation_nodes: int
     hardware: str
     reference: str
@@ -40,47 +67,75 @@ class Report:
     more_labels: list[Unlock]
 
 
+def stored_report(bundle: Bundle) -> Report:
+    if latency := Latency.read(bundle):
+        return make_report(bundle, latency)
+    raise BundleError(f"{bundle.path} has no latency figures; `hoplane profile` measures them")
+
+
 def make_report(bundle: Bundle, latency: Latency) -> Report:
-    manifest = bundle.manifest
+    manifest, task = bundle.manifest, bundle.manifest.task
     with damage_in(bundle.path, "the validation results"):
-        evidence = Evidence.from_files(bundle.files.arrays)
-        curves = [latency.ms[variant.name] for variant in manifest.variants]
-        reference = pick_reference(evidence.scores, [curve[max(curve)] for curve in curves])
-        test_scores = bundle.files.arrays.get(TEST_SCORES)
-        profiles = [
+        evidence = Evidence.from_files(task, bundle.files.arrays)
+        names = [variant.name for variant in manifest.variants]
+        if evidence is None or manifest.reference:
+            reference = names.index(manifest.reference or "")
+        else:
+            largest = [latency.ms[name][max(latency.ms[name])] for name in names]
+            reference = pick_reference(evidence.scores, largest)
+        profiles = _profiles(bundle, latency, evidence, reference)
+    tiers_by_size = {
+        size: {tier: choose(profiles, tolerance, size).name for tier, tolerance in TIERS.items()}
+        for size in BATCH_SIZES
+    }
+    unlocks = (evidence and _unlock(tier, profiles, evidence, reference) for tier in TIERS)
+    return Report(
+        bundle_id=manifest.bundle_id,
+        metric=task.metric,
+        classes=list(task.classes),
+        multilabel=task.multilabel,
+        positive_label=None if task.positive is None else task.classes[task.positive],
+        thresholds=list(task.thresholds),
+        nodes=manifest.num_nodes,
+        edges=manifest.num_edges,
+        directed=manifest.directed,
+        inputs=[
+            Input(c.name, c.kind, c.size, [c.categories[code] for code in c.one_hot], c.flags_empty)
+            for c in manifest.inputs.columns
+        ],
+        validation_nodes=len(evidence.labels) if evidence else 0,
+        hardware=latency.hardware,
+        reference=names[reference],
+        tiers=tiers_by_size[HEADLINE_SIZE],
+        tiers_by_size=tiers_by_size,
+        variants=profiles,
+        more_labels=[unlock for unlock in unlocks if unlock],
+    )
+
+
+def _profiles(
+    bundle: Bundle, latency: Latency, evidence: Evidence | None, reference: int
+) -> list[Profile]:
+    names, on_test = bundle.manifest.inputs.feature_names, bundle.files.arrays.get(TEST_SCORES)
+    profiles = []
+    for index, variant in enumerate(bundle.manifest.variants):
+        test_score, error = (None, None) if on_test is None else on_test[index].round(3).tolist()
+        profiles.append(
             Profile(
                 name=variant.name,
                 precision=variant.precision,
                 columns=variant.columns,
                 bytes_per_node=variant.bytes_per_node,
                 size_bytes=_size_bytes(bundle, variant),
-                val_score=round(evidence.scores[index], 3),
-                test_score=None if test_scores is None else round(float(test_scores[index]), 3),
-                max_loss=_round_up(evidence.max_loss(index, reference)),
-                latency_ms=curves[index],
+                val_score=round(evidence.scores[index], 3) if evidence else None,
+                test_score=test_score,
+                test_standard_error=error,
+                max_loss=_round_up(evidence.max_loss(index, reference)) if evidence else 0.0,
+                latency_ms=latency.ms[variant.name],
+                features=tuple(names[feature] for feature in bundle.scaling(variant).features),
             )
-            for index, variant in enumerate(manifest.variants)
-        ]
-    tiers_by_size = {
-        size: {tier: choose(profiles, tolerance, size).name for tier, tolerance in TIERS.items()}
-        for size in BATCH_SIZES
-    }
-    return Report(
-        bundle_id=manifest.bundle_id,
-        metric=manifest.metric,
-        classes=list(manifest.classes),
-        nodes=manifest.num_nodes,
-        edges=manifest.num_edges,
-        validation_nodes=len(evidence.labels),
-        hardware=latency.hardware,
-        reference=profiles[reference].name,
-        tiers=tiers_by_size[_HEADLINE_SIZE],
-        tiers_by_size=tiers_by_size,
-        variants=profiles,
-        more_labels=[
-            unlock for tier in TIERS if (unlock := _unlock(tier, profiles, evidence, reference))
-        ],
-    )
+        )
+    return profiles
 
 
 def pick_reference(scores: list[float], latency_ms: list[float]) -> int:
@@ -101,11 +156,11 @@ def _size_bytes(bundle: Bundle, variant: Variant) -> int:
 def _unlock(
     tier: str, profiles: list[Profile], evidence: Evidence, reference: int
 ) -> Unlock | None:
-    present_ms = choose(profiles, TIERS[tier], _HEADLINE_SIZE).estimate_ms(_HEADLINE_SIZE)
+    present_ms = choose(profiles, TIERS[tier], HEADLINE_SIZE).estimate_ms(HEADLINE_SIZE)
     options = [
         Unlock(tier, profile.name, nodes, round(speedup, 2))
         for index, profile in enumerate(profiles)
-        if (speedup := present_ms / profile.estimate_ms(_HEADLINE_SIZE)) >= _WORTHWHILE_SPEEDUP
+        if (speedup := present_ms / profile.estimate_ms(HEADLINE_SIZE)) >= _WORTHWHILE_SPEEDUP
         and evidence.scores[reference] - evidence.scores[index] < TIERS[tier]
         and (nodes := evidence.labels_needed(index, reference, TIERS[tier]))
     ]

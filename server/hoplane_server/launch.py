@@ -2,9 +2,13 @@
 
 import gc
 import ipaddress
+import multiprocessing
 import os
 import re
+import signal
 import socket
+import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +16,7 @@ from tempfile import TemporaryDirectory
 import uvicorn
 from fastapi import FastAPI
 from pydantic import BaseModel
+from uvicorn.config import STARTUP_FAILURE
 
 from hoplane_engine.bundle import Bundle
 from hoplane_engine.cpu.backend import CpuBackend
@@ -27,6 +32,7 @@ from hoplane_server.service import Service
 
 _WORKER_PLAN_VARIABLE = "_HOPLANE_WORKER_PLAN"
 _MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+_DRAIN_SECONDS = 5
 _KEEP_ALIVE_SECONDS = 75  # longer than clients' and load balancers', so that they close first
 
 
@@ -59,6 +65,7 @@ def serve(
     engines = _open(bundles, threads)
     latency = {name: _latency_here(name, engine, progress) for name, engine in engines.items()}
     options = {"host": host, "port": port, "timeout_keep_alive": _KEEP_ALIVE_SECONDS}
+    options["timeout_graceful_shutdown"] = _DRAIN_SECONDS
     # Each of these costs every request some microseconds, for nothing that Hoplane uses.
     options |= {"access_log": False, "proxy_headers": False, "server_header": False, "ws": "none"}
     progress.say(f"Serving {', '.join(bundles)}")
@@ -77,11 +84,22 @@ def serve(
 
 def worker_app() -> FastAPI:
     plan = _WorkerPlan.model_validate_json(Path(os.environ[_WORKER_PLAN_VARIABLE]).read_bytes())
-    engines = _open(plan.bundles, plan.threads)
-    for name, engine in engines.items():
-        if engine.bundle.manifest.bundle_id != plan.latency[name].bundle_id:
-            raise BundleError(f"{engine.bundle.path} was rebuilt while served; restart the server")
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    try:
+        engines = _open(plan.bundles, plan.threads)
+        for name, engine in engines.items():
+            if engine.bundle.manifest.bundle_id != plan.latency[name].bundle_id:
+                raise BundleError(f"{engine.bundle.path} was rebuilt; start the server again")
+    except BundleError as error:
+        print(f"error: a new worker cannot start: {error}", file=sys.stderr)
+        sys.exit(STARTUP_FAILURE)  # uvicorn then stops, and does not try for ever
     return _app(engines, plan.latency, shared_metrics=True)
+
+
+def _stop_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def name_bundles(arguments: Sequence[str]) -> dict[str, Path]:
@@ -123,10 +141,7 @@ def _check_address(host: str, port: int, no_auth: bool) -> None:
 
 def _open(bundles: dict[str, Path], threads: int) -> dict[str, Engine]:
     backend = CpuBackend(threads)
-    engines = {name: Engine(Bundle.open(path), backend) for name, path in bundles.items()}
-    for engine in engines.values():
-        engine.check()
-    return engines
+    return {name: Engine(Bundle.open(path), backend).warmed() for name, path in bundles.items()}
 
 
 def _latency_here(name: str, engine: Engine, progress: Progress) -> Latency:

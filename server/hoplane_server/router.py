@@ -1,18 +1,15 @@
 """A request's headers into the variant that answers it."""
 
-import math
-import re
 import reprlib
 from functools import lru_cache
 from typing import NamedTuple
 
 from hoplane_client.errors import InvalidTolerance, UnknownVariant, VariantOutsideTolerance
-from hoplane_profiler.policy import TIERS, Profile, choose
+from hoplane_profiler.policy import TIERS, Profile, ToleranceError, choose, parse_tolerance
 
 CUSTOM, PINNED = "custom", "pinned"
 
 _TIER_NAMES = {points: tier for tier, points in TIERS.items()}
-_NUMBER = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 class Route(NamedTuple):
@@ -22,25 +19,16 @@ class Route(NamedTuple):
     estimate_ms: float
 
 
-def parse_tolerance(text: str) -> float:
-    word = text.strip().lower()
-    if word in TIERS:
-        return TIERS[word]
-    if _NUMBER.fullmatch(word) and math.isfinite(points := float(word)):
-        return points
-    raise InvalidTolerance(
-        f"the tolerance {reprlib.repr(text)} is neither a number of points from 0 up "
-        f"nor a tier ({', '.join(TIERS)})"
-    )
-
-
 class Router:
     def __init__(self, profiles: list[Profile]) -> None:
         self._profiles = {profile.name: profile for profile in profiles}
         self.route = lru_cache(maxsize=1024)(self._route)
 
     def _route(self, tolerance: str | None, variant: str | None, size: int) -> Route:
-        points = 0.0 if tolerance is None else parse_tolerance(tolerance)
+        try:
+            points = 0.0 if tolerance is None else parse_tolerance(tolerance)
+        except ToleranceError as error:
+            raise InvalidTolerance(str(error)) from None
         if variant is None:
             profile = choose(self._profiles.values(), points, size)
             return Route(profile, _TIER_NAMES.get(points, CUSTOM), profile.estimate_ms(size))

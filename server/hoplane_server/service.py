@@ -55,7 +55,7 @@ class Model:
             raise UnknownNode(str(error)) from None
 
         prediction, rows = await self._batcher.submit(work, n_id, route.estimate_ms)
-        answer = {
+        answer: dict[str, Any] = {
             "labels": prediction.labels[rows],
             "variant": work.variant,
             "reference": self._report.reference,

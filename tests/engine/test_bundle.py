@@ -47,11 +47,11 @@ def test_a_newer_format_asks_for_an_upgrade(bundle_copy):
     ("edit", "cause"),
     [
         (lambda m: m["variants"][0].update(columns=257), "wide"),
-        (lambda m: m["variants"][0].update(table="tables/fp32-32.npy"), "32 columns"),
+        (lambda m: m["variants"][0].update(table="tables/top32-fp32.npy"), "32 columns"),
         (lambda m: m["variants"][0].update(table="tables/gone.npy"), "missing"),
         (lambda m: m["variants"][0].update(weights="weights/gone.safetensors"), "missing"),
         (lambda m: m.update(num_nodes=9_000), "9000 nodes"),
-        (lambda m: m.update(classes=[0, 1]), "each class"),
+        (lambda m: m["task"].update(classes=[0, 1]), "each class"),
         (lambda m: m["files"].update({"../outside.npy": ""}), "pattern"),
     ],
 )

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -26,3 +27,16 @@ def test_timestamps_and_amounts_do_not_collapse_in_fp16():
 def test_sparse_columns_are_never_centred():
     x = np.random.default_rng(0).random((200, 30)) < 0.1
     assert np.array_equal(Scaling.fit(x).apply(x), x)
+
+
+def test_timestamps_with_zero_for_never_keep_their_differences():
+    rng = np.random.default_rng(0)
+    x = (1.7e9 + rng.uniform(0, 20 * 86_400, (1000, 1))) * (rng.random((1000, 1)) < 0.4)
+    assert len(np.unique(Scaling.fit(x).apply(x).astype(np.float16))) > 300
+
+
+@pytest.mark.parametrize("small", [1e-17, 1e-3])
+def test_a_column_of_mostly_tiny_values_does_not_drown_the_others(small):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((1000, 1)) * np.where(rng.random((1000, 1)) < 0.7, small, 1)
+    assert Scaling.fit(x).apply(x).std() <= 2.01

@@ -4,11 +4,19 @@ from scipy.optimize import minimize_scalar
 from scipy.special import xlogy
 from scipy.stats import norm
 
+from hoplane_engine.task import Task
 from hoplane_profiler.bounds import paired_upper_bound
 from hoplane_profiler.evidence import Evidence
 from hoplane_profiler.report import pick_reference
 
 DRAWS = 10_000
+ACCURACY = Task(classes=(0, 1, 2), metric="accuracy")
+
+
+def accuracy_evidence(correct, disagreement):
+    summaries = np.outer(correct.mean(axis=1), [1, 0, 0])
+    differing = (1 - np.eye(len(correct))) * disagreement
+    return Evidence(ACCURACY, np.ones(correct.shape[1], bool), correct, summaries, None, differing)
 
 
 @pytest.mark.parametrize(
@@ -23,7 +31,7 @@ def test_the_bound_is_where_the_score_test_starts_to_reject(losses, wins, nodes)
 
     limits = (max(0, -loss), (1 - loss) / 2)
     rate = minimize_scalar(misfit, bounds=limits, options={"xatol": 1e-12}).x
-    score = (nodes * loss - losses + wins) / np.sqrt(nodes * (2 * rate + loss * (1 - loss)))
+    score = (nodes * loss - losses + wins - 0.5) / np.sqrt(nodes * (2 * rate + loss * (1 - loss)))
     assert score == pytest.approx(norm.ppf(0.95), abs=1e-4)
 
 
@@ -40,6 +48,7 @@ def test_every_count_has_a_bound_between_what_was_seen_and_everything():
         (250, 1, 7, 5, 0.01),
         (500, 1, 1, 2, 0.02),
         (500, 1, 1, 1, 0),
+        (275, 1, 1, 1, 0),
         (2_000, 1, 7, 1, 0.03),
         (2_000, 4, 4, 2, 0.005),
     ],
@@ -58,7 +67,7 @@ def test_few_draws_admit_any_variant_worse_than_its_tolerance(
         first = rng.random(nodes) < accuracy
         flip_rates = np.where(first, loss_rates / accuracy, win_rates / (1 - accuracy))
         correct = first ^ (rng.random((variants, nodes)) < flip_rates)
-        evidence = Evidence(np.ones(nodes, bool), correct, 1 - np.eye(variants))
+        evidence = accuracy_evidence(correct, 1)
         reference = pick_reference(evidence.scores, [1.0] * variants)
         too_bad = np.flatnonzero(true_loss - true_loss[reference] > tolerance)
         admitting += any(evidence.max_loss(variant, reference) <= tolerance for variant in too_bad)
@@ -67,7 +76,7 @@ def test_few_draws_admit_any_variant_worse_than_its_tolerance(
 
 
 def twins(disagreement, nodes=250):
-    return Evidence(np.zeros(nodes), np.zeros((2, nodes)), (1 - np.eye(2)) * disagreement)
+    return accuracy_evidence(np.ones((2, nodes), bool), disagreement)
 
 
 def test_disagreement_on_all_nodes_bounds_a_twin_more_tightly():

@@ -115,6 +115,7 @@ def test_a_bad_body_is_refused_with_its_cause(http, body, status, code, cause):
         *(([(TOLERANCE, text)], "invalid_tolerance") for text in ("-1", "nan", "inf", "1e999")),
         *(([(TOLERANCE, text)], "invalid_tolerance") for text in ("", "turbo", "1_0", "1,5", "2%")),
         ([(TOLERANCE, "0"), (TOLERANCE, "10")], "invalid_request"),
+        ([(TOLERANCE, "1" * 30_000 + "x")], "invalid_tolerance"),
         ([("X-Variant", "sage")], "unknown_variant"),
         ([("X-Variant", "sage-8x-fp16"), (TOLERANCE, "high")], "variant_outside_tolerance"),
     ],

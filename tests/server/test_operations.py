@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hoplane_client import Client
 from hoplane_server import launch
-from tests.support import free_port, needs, running, serving, wait_for
+from tests.support import HOPLANE, free_port, needs, running, serving, wait_for
 
 
 def total(url, name, **labels):
@@ -109,3 +109,24 @@ def test_model_names(tmp_path):
     for arguments in (["a/b", "c/b"], ["my model"], ["=b"]):
         with pytest.raises(launch.LaunchError, match="as in"):
             launch.name_bundles(arguments)
+
+
+def test_a_stalled_upload_does_not_keep_the_server_from_stopping(bundle):
+    port = free_port()
+    with running([*HOPLANE, "serve", bundle, "--port", port]) as (server, log):
+        wait_for(lambda: "Uvicorn running" in log())
+        with socket.create_connection(("127.0.0.1", port)) as stalled:
+            stalled.sendall(
+                b"POST /v1/models/shop/predict HTTP/1.1\r\nHost: x\r\nContent-Length: 20\r\n\r\n{"
+            )
+            assert httpx.get(f"http://127.0.0.1:{port}/readyz").is_success
+            server.terminate()
+            assert server.wait(30) is not None
+
+
+def test_workers_stop_with_their_parent(bundle):
+    port = free_port()
+    with running([*HOPLANE, "serve", bundle, "--port", port, "--workers", 2]) as (server, log):
+        wait_for(lambda: log().count("startup complete") == 2)
+        server.kill()
+        wait_for(lambda: log().count("Finished server process") == 2)

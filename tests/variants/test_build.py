@@ -3,26 +3,20 @@ import pytest
 import torch
 from torch_geometric.nn.models import GraphSAGE
 
-from hoplane_cli.reporting import load_report
 from hoplane_engine import Engine
 from hoplane_engine.bundle import Bundle
 from hoplane_engine.errors import BundleError, HoplaneError
-from hoplane_engine.scaling import Scaling
+from hoplane_engine.writer import BundleWriter
 from hoplane_profiler import latency
+from hoplane_profiler.report import stored_report
 from hoplane_variants import training
-from tests.support import build, small_graph
-
-
-def with_masks(arrays):
-    part = np.arange(len(arrays["y"])) // 100
-    return arrays | {"train_mask": part == 0, "val_mask": part == 1, "test_mask": part == 2}
+from tests.support import Transcript, build, small_graph, with_masks
 
 
 def test_every_fp32_variant_of_a_bundle_matches_pygs_full_forward_pass(tmp_path):
     graph = small_graph()
     bundle = build(graph, tmp_path / "b", fanout="all", prune="1,2,8", precision="fp32")
-    arrays, engine = bundle.files.arrays, Engine.open(bundle.path)
-    scaled = Scaling(arrays["columns/centre.npy"], arrays["columns/scale.npy"]).apply(graph["x"])
+    engine = Engine.open(bundle.path)
     edge_index, nodes = torch.tensor(np.unique(graph["edge_index"], axis=1)), [299, 5, 2, 5]
     for variant in bundle.manifest.variants:
         model = GraphSAGE(variant.columns, 16, 2, 3).requires_grad_(False)
@@ -33,7 +27,7 @@ def test_every_fp32_variant_of_a_bundle_matches_pygs_full_forward_pass(tmp_path)
                 2, 1
             )
             conv.lin_l.bias[:] = torch.tensor(weights[step.bias])
-        x = torch.tensor(scaled[:, arrays["columns/order.npy"][: variant.columns]])
+        x = torch.tensor(bundle.scaling(variant).apply(graph["x"]))
         answer = engine.predict(nodes, variant.name, embeddings=True)
         np.testing.assert_allclose(answer.logits, model(x, edge_index)[nodes], atol=1e-4, rtol=0)
         hidden = model.convs[0](x, edge_index).relu()[nodes]
@@ -46,8 +40,8 @@ def test_the_columns_that_matter_rank_first_and_suffice(tmp_path, arch, layers):
     graph = small_graph(nodes=900)
     graph["edge_index"] -= graph["edge_index"] % 3 - graph["edge_index"][0] % 3  # like with like
     bundle = build(graph, tmp_path / "b", arch=arch, layers=layers, epochs=200)
-    assert set(bundle.files.arrays["columns/order.npy"][:3]) == {21, 22, 23}
-    assert all(variant.test_score > 90 for variant in load_report(bundle).variants)
+    assert set(stored_report(bundle).variants[-1].features) == {"x[21]", "x[22]", "x[23]"}
+    assert all(variant.test_score > 90 for variant in stored_report(bundle).variants)
 
 
 def test_a_default_build_has_eight_variants_with_the_stated_fanouts(bundle):
@@ -63,7 +57,7 @@ def test_a_default_build_has_eight_variants_with_the_stated_fanouts(bundle):
 def test_a_signal_in_a_timestamp_survives_fp16(tmp_path):
     graph = small_graph(nodes=900)
     graph["x"] = 1.7e9 + 60 * graph["x"].astype(np.float64)
-    report = load_report(build(graph, tmp_path / "b", epochs=200, precision="fp16"))
+    report = stored_report(build(graph, tmp_path / "b", epochs=200, precision="fp16"))
     assert all(variant.test_score > 90 for variant in report.variants)
 
 
@@ -77,17 +71,18 @@ def test_test_labels_reach_nothing_but_the_test_scores(tmp_path):
     honest = build(graph, tmp_path / "a").manifest
     graph["y"][graph["test_mask"]] = np.arange(100) % 7
     scrambled = build(graph, tmp_path / "b").manifest
-    assert (honest.classes, honest.variants) == (scrambled.classes, scrambled.variants)
+    assert (honest.task, honest.variants) == (scrambled.task, scrambled.variants)
     changed = {name for name, checksum in honest.files.items() if scrambled.files[name] != checksum}
-    assert changed == {"test/scores.npy"}
+    assert changed == {"test/scores.npy", "source/y.npy"}
 
 
 def test_validation_labels_do_not_steer_training(tmp_path):
     graph = with_masks(small_graph())
     honest = build(graph, tmp_path / "a", epochs=60).manifest.files
-    graph["y"][graph["val_mask"]] = 0
+    graph["y"][graph["val_mask"]] = np.roll(graph["y"][graph["val_mask"]], 1)
     scrambled = build(graph, tmp_path / "b", epochs=60).manifest.files
-    assert {name for name in honest if honest[name] != scrambled[name]} == {"validation/labels.npy"}
+    changed = {name for name in honest if honest[name] != scrambled[name]}
+    assert {name.partition("/")[0] for name in changed} == {"validation", "source"}
 
 
 def test_reported_scores_are_those_of_the_served_answers(tmp_path):
@@ -95,7 +90,7 @@ def test_reported_scores_are_those_of_the_served_answers(tmp_path):
     graph["y"] = np.array(["cat", "dog", "émeu"])[graph["y"]]
     bundle = build(graph, tmp_path / "b")
     engine = Engine.open(bundle.path)
-    for variant in load_report(bundle).variants:
+    for variant in stored_report(bundle).variants:
         right = engine.predict(range(300), variant.name).labels == graph["y"]
         assert (variant.val_score, variant.test_score) == (right[100:200].sum(), right[200:].sum())
 
@@ -123,7 +118,7 @@ def test_a_failed_build_leaves_the_old_bundle_intact(tmp_path, monkeypatch, fail
     with pytest.raises(failure):
         build(small_graph(seed=1), tmp_path / "b")
     assert Engine.open(tmp_path / "b").bundle.manifest == before
-    assert [path.name for path in tmp_path.iterdir()] == ["b"]
+    assert {path.suffix for path in (tmp_path / ".b.build").iterdir()} == {".safetensors"}
 
 
 def test_an_open_engine_outlives_a_rebuild(tmp_path):
@@ -140,3 +135,52 @@ def test_a_build_never_deletes_the_users_files(bundle_copy, tmp_path):
             with pytest.raises(BundleError, match="another --out"):
                 build(small_graph(), out)
         assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_an_interrupted_build_resumes_to_the_same_bundle(tmp_path):
+    class Interrupting(Transcript):
+        def say(self, text):
+            if "Trained sage-2x" in text:
+                raise KeyboardInterrupt
+
+    whole = build(small_graph(), tmp_path / "whole", prune="1,2,8")
+    for seed, resumed in ((1, 0), (0, 2)):
+        with pytest.raises(KeyboardInterrupt):
+            build(small_graph(), tmp_path / "b", Interrupting(), prune="1,2,8")
+        again = build(small_graph(), tmp_path / "b", said := Transcript(), prune="1,2,8", seed=seed)
+        assert (said.text.count("Resumed"), said.text.count("Trained")) == (resumed, 3 - resumed)
+    assert again.manifest == whole.manifest
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["b", "whole"]
+
+
+def test_a_build_killed_between_its_two_renames_gives_the_old_bundle_back(bundle_copy):
+    workspace = bundle_copy.with_name(".copy.build")
+    (workspace / "next").mkdir(parents=True)
+    bundle_copy.rename(workspace / "previous")
+    with BundleWriter(bundle_copy), pytest.raises(BundleError, match="another build"):
+        build(small_graph(), bundle_copy)
+    assert len(Engine.open(bundle_copy).variants) == 8
+
+
+@pytest.mark.parametrize("inductive", [True, False])
+def test_inductive_training_sees_no_validation_or_test_node(tmp_path, inductive):
+    graph = with_masks(small_graph())
+    before = build(graph, tmp_path / "a", inductive=inductive).manifest.files
+    graph["x"][100:] *= -3
+    after = build(graph, tmp_path / "b", inductive=inductive).manifest.files
+    assert [before[f] == after[f] for f in before if f.startswith("weights")] == [inductive] * 2
+
+
+def test_unlabelled_nodes_never_tighten_a_bound(tmp_path):
+    graph = with_masks(small_graph())
+    padded = {name: np.pad(a, [(0, 20_000)] + [(0, 0)] * (a.ndim - 1)) for name, a in graph.items()}
+    padded["edge_index"] = graph["edge_index"]
+    reports = [stored_report(build(g, tmp_path / "b", precision="fp32")) for g in (graph, padded)]
+    alone, among_many = ([v.max_loss for v in report.variants] for report in reports)
+    assert max(alone) > 0
+    assert all(np.greater_equal(among_many, alone))
+
+
+def test_the_graph_version_is_named_in_answers(tmp_path):
+    bundle = build(small_graph(), tmp_path / "b", graph_version=13, prune="linear", epochs=1)
+    assert Engine.open(bundle.path).predict([1], "sage-70pct-fp16").graph_version == 13

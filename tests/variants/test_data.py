@@ -96,6 +96,9 @@ def test_other_ways_to_save_a_graph_give_the_same_bundle(tmp_path):
         ([1, -1, 1], (-1, 1), [1, 0, 1]),
         ([0, np.nan, 1], (0, 1), [0, -1, 1]),
         (["007", "", "NA"], ("007", "NA"), [0, -1, 1]),
+        (["a", np.nan, "b"], ("a", "b"), [0, -1, 1]),
+        ([[0, 1], [-1, -1], [1, 0]], (0, 1), [1, -1, 0]),
+        ([[1, 1], [np.nan] * 2, [0, 0]], (0, 1), [[1, 1], [-1, -1], [0, 0]]),
         ([True, False, True], (0, 1), [1, 0, 1]),
     ],
 )
@@ -136,8 +139,8 @@ def test_direction_and_repeats(edges, asked, expected):
     "option",
     [
         *({"arch": "mlp"}, {"hidden": 0}, {"layers": 0}, {"epochs": 0}, {"seed": -1}),
-        *({"fanout": value} for value in ("25", "0,5", "a,b", "")),
-        *({"prune": value} for value in ("0.5", "nan", "inf", "", "all")),
+        *({"fanout": value} for value in ("0,5", "a,b", "")),
+        *({"prune": value} for value in ("0.5", "1e6", "nan", "inf", "", "all")),
         *({"split": value} for value in ("0.5,0.5", "0.9,0.9,0.9", "1,0,0", "nan,1,0", "-1", "x")),
         {"precision": "int8"},
     ],
@@ -147,7 +150,15 @@ def test_a_bad_option_is_named(option):
         Settings.parse(**option)
 
 
+def test_fanouts():
+    assert Settings().fanouts(3, sampled=True) == (10, 10, 25)
+    assert Settings().fanouts(2, sampled=False) == (None, None)
+    with pytest.raises(SettingsError, match="each of the 2 layers"):
+        Settings.parse(fanout="25").fanouts(2, sampled=True)
+
+
 def test_pruning_levels():
+    assert Settings.parse(precision="fp16,fp32,fp16").precision == ("fp32", "fp16")
     assert Settings().widths(500) == {"1x": 500, "2x": 250, "4x": 125, "8x": 62}
     assert Settings().widths(3) == {"1x": 3, "2x": 1}
     assert Settings.parse(prune="4, 1.5").widths(12) == {"1.5x": 8, "4x": 3}

@@ -1,160 +1,118 @@
 """The build: data > train 1x > rank columns > train pruned > lower > profile > bundle."""
 
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from hoplane_engine import layout
-from hoplane_engine.arrays import Array, Floats, Rows
+from hoplane_engine.backend import Backend
 from hoplane_engine.bundle import Bundle
 from hoplane_engine.cpu.backend import CpuBackend
 from hoplane_engine.engine import Engine
-from hoplane_engine.manifest import Manifest, Variant
-from hoplane_engine.plan import logits_agree
+from hoplane_engine.manifest import Manifest, Precision, Variant
+from hoplane_engine.node_ids import id_files
 from hoplane_engine.progress import SILENT, Progress
-from hoplane_engine.scaling import Scaling
 from hoplane_engine.writer import BundleWriter
-from hoplane_profiler import latency
-from hoplane_profiler.evaluate import evaluate
+from hoplane_variants import thresholds
+from hoplane_variants.as_given import AsGiven
 from hoplane_variants.data.dataset import Dataset
-from hoplane_variants.data.edges import Edges, connect
-from hoplane_variants.data.labels import UNLABELLED, Labels
-from hoplane_variants.data.split import Split, make_split
-from hoplane_variants.errors import TrainingError
-from hoplane_variants.lowering import Lowered, lower
-from hoplane_variants.minibatch import Inputs
-from hoplane_variants.ranking import rank_columns
-from hoplane_variants.reference import pyg_logits
+from hoplane_variants.data.split import PARTS, is_own
+from hoplane_variants.errors import ModelError
+from hoplane_variants.packing import ADJACENCY, calibrated, publish
+from hoplane_variants.preparation import Prepared, prepare
+from hoplane_variants.pruning import put_pruned
 from hoplane_variants.settings import Settings
-from hoplane_variants.tables import scale_features, write_tables
-from hoplane_variants.training import train
-
-_ADJACENCY = "full"
-_PROBE_NODES = 16
-_MAX_FITTING_NODES = 50_000
-
-
-@dataclass(frozen=True)
-class _Job:
-    settings: Settings
-    labels: Labels
-    split: Split
-    probe: Rows
-    progress: Progress
-
-    def fit(self, name: str, inputs: Inputs) -> Lowered:
-        with self.progress.task(f"Training {name}", self.settings.epochs) as advance:
-            trained = train(self.settings, inputs, self.labels, self.split, advance)
-        lowered = lower(trained.network)
-        served = lowered.logits(
-            inputs.backend, inputs.table, inputs.width, inputs.adjacency, self.probe
-        )
-        if not logits_agree(served, pyg_logits(trained.network, inputs, self.probe), "fp32"):
-            raise TrainingError(f"the engine does not reproduce PyG's answers for {name}")
-        self.progress.say(
-            f"Trained {name}: {inputs.width} columns, best epoch {trained.best_epoch}"
-        )
-        return lowered
+from hoplane_variants.summary import summarise
+from hoplane_variants.trainer import Trainer
+from hoplane_variants.user_model import UserModel
 
 
 def build_bundle(
-    dataset: Dataset, out: Path, settings: Settings, progress: Progress = SILENT
+    dataset: Dataset,
+    out: Path,
+    settings: Settings,
+    progress: Progress = SILENT,
+    master: UserModel | None = None,
 ) -> Bundle:
+    if master is None:
+        settings.fanouts(settings.layers, sampled=True)
     with BundleWriter(out) as writer:
-        split = make_split(dataset, settings.split, settings.seed)
-        labels = dataset.labels.known_from(np.concatenate([split.train, split.stop, split.val]))
-        num_nodes, columns = dataset.x.shape
-        edges = connect(dataset.edge_index, np.arange(num_nodes), settings.directed)
-        progress.say(_summary(dataset, edges, labels, split))
-        writer.put_adjacency(_ADJACENCY, edges.adjacency)
-
-        rng = np.random.default_rng(settings.seed)
-        fitting = np.sort(rng.permutation(split.train)[:_MAX_FITTING_NODES])
-        probe = rng.integers(num_nodes, size=_PROBE_NODES, dtype=np.int32)
-        job = _Job(settings, labels, split, probe, progress)
-
-        scaling = Scaling.fit(dataset.x[fitting])
-        inputs = Inputs(CpuBackend(), scale_features(dataset.x, scaling), columns, edges.adjacency)
-        master = job.fit(f"{settings.arch}-1x", inputs)
-        order = rank_columns(master, inputs, fitting)
-        _put_columns(writer, scaling, order)
-
+        data, backend = prepare(dataset, settings, master), CpuBackend()
+        progress.say("\n".join([summarise(data), *(master.notes if master else ())]))
+        _put_source(writer, data, dataset.ids)
+        variants = _put_variants(writer, data, settings, master, backend, progress)
         manifest = Manifest(
-            num_nodes=num_nodes,
-            num_edges=len(edges.adjacency.indices),
-            directed=edges.directed,
-            classes=labels.classes,
-            metric="accuracy",
-            variants=_put_variants(writer, job, inputs, master, order),
-            build=settings.model_dump(mode="json"),
+            num_nodes=len(data.x),
+            num_edges=len(data.edges.adjacency.indices),
+            directed=data.edges.directed,
+            graph_version=settings.graph_version,
+            inputs=data.schema,
+            task=data.task,
+            reference=variants[0].name if master else None,
+            own_split=is_own(dataset, settings.split),
+            variants=tuple(variants),
+            build=settings.model_dump(mode="json", exclude_defaults=True),
         )
-        _profile(writer, manifest, job, inputs)
-        return writer.publish(manifest)
+        if len(data.split.stop):
+            manifest = _calibrate(Engine(writer.draft(manifest), backend), data, settings, progress)
+        return publish(writer, manifest, data.labels.y, data.split, backend, progress)
 
 
-def _put_columns(writer: BundleWriter, scaling: Scaling, order: Array) -> None:
-    for name, array in (("order", order), ("centre", scaling.centre), ("scale", scaling.scale)):
-        writer.put_array(f"columns/{name}.npy", array)
+def _put_source(writer: BundleWriter, data: Prepared, ids: list[str] | None) -> None:
+    writer.put_adjacency(ADJACENCY, data.edges.adjacency)
+    files = {layout.RAW_FEATURES: data.x, layout.LABELS: data.labels.y}
+    files |= {layout.split_nodes(part): getattr(data.split, part) for part in PARTS}
+    for name, array in (files | (id_files(ids) if ids else {})).items():
+        writer.put_array(name, array)
 
 
 def _put_variants(
-    writer: BundleWriter, job: _Job, inputs: Inputs, master: Lowered, order: Array
-) -> tuple[Variant, ...]:
-    settings = job.settings
-    widths = settings.widths(inputs.width)
-    tables = {
-        precision: write_tables(writer, inputs.table, order, list(widths.values()), precision)
-        for precision in settings.precision
-    }
-    variants = []
-    for level, width in widths.items():
-        name = f"{settings.arch}-{level}"
-        if width == inputs.width:
-            lowered = master.reordered(order)
-        else:
-            kept: Floats = inputs.table.take(order[:width], axis=1)
-            lowered = job.fit(name, replace(inputs, table=kept, width=width))
-        weights = f"weights/{name}.safetensors"
-        writer.put_weights(weights, lowered.weights)
-        variants += [
-            Variant(
-                name=f"{name}-{precision}",
-                precision=precision,
-                arithmetic="fp32" if precision == "fp32" else "bf16",
-                table=files[width],
-                columns=width,
-                adjacency=_ADJACENCY,
-                weights=weights,
-                plan=lowered.plan,
+    writer: BundleWriter,
+    data: Prepared,
+    settings: Settings,
+    master: UserModel | None,
+    backend: Backend,
+    progress: Progress,
+) -> list[Variant]:
+    features = np.arange(len(data.schema.feature_names))
+    arch = master.network.name if master else settings.arch
+    widths = {f"{arch}-{level}": n for level, n in settings.widths(len(features)).items()}
+    variants, given = [], None
+    if master:
+        if text := [column.name for column in data.schema.columns if column.kind == "category"]:
+            raise ModelError(
+                f"column {text[0]!r} is text. Give the model the numbers that it was trained on, "
+                "or list the column in --exclude-columns"
             )
-            for precision, files in tables.items()
-        ]
-    return tuple(variants)
+        given = AsGiven.check(master, data.x, data.schema, features, data.edges.adjacency, backend)
+        if master.expected_logits is not None:
+            given.compare(master.expected_logits, writer)
+            progress.say("The logits match --check-logits on every node")
+        if data.edges.merged:
+            progress.say("If the model saw the repeated edges twice, its answers here will differ")
+        precisions: dict[Precision, None] = {"fp32": None}
+        if len(features) in widths.values():
+            precisions |= dict.fromkeys(settings.precision)
+        variants = given.put(writer, f"{arch}-1x", precisions)
+        widths = {name: width for name, width in widths.items() if width < len(features)}
+    if widths:
+        network = master.network if master else None
+        trainer = Trainer(data, settings, network, writer.workspace, progress)
+        variants += put_pruned(writer, data, settings, widths, trainer, given, backend, progress)
+    return variants
 
 
-def _profile(writer: BundleWriter, manifest: Manifest, job: _Job, inputs: Inputs) -> None:
-    engine, split = Engine(writer.draft(manifest), inputs.backend), job.split
-    trained_on = np.concatenate([split.train, split.stop])
-    files = evaluate(engine, job.labels.y, trained_on, split.val, split.test, job.progress)
-    files[layout.PROBE_NODES] = job.probe
-    for variant in engine.variants:
-        files[layout.probe_logits(variant)] = engine.predict(job.probe, variant).logits
-    for name, array in files.items():
-        writer.put_array(name, array)
-    complete = writer.draft(manifest)
-    latency.measure(Engine(complete, inputs.backend), job.progress).write(complete)
-
-
-def _summary(dataset: Dataset, edges: Edges, labels: Labels, split: Split) -> str:
-    nodes, columns = dataset.x.shape
-    direction = "directed, from source to target" if edges.directed else "undirected, counted twice"
-    unlabelled = np.count_nonzero(dataset.labels.y == UNLABELLED)
-    return (
-        f"Nodes    {nodes:,}, with {columns:,} columns; {unlabelled:,} have no label\n"
-        f"Edges    {len(edges.adjacency.indices):,} ({direction}); "
-        f"{edges.merged:,} repeats merged\n"
-        f"Classes  {len(labels.classes):,}, scored by accuracy\n"
-        f"Split    {split.origin}: {len(split.train):,} training, {len(split.stop):,} early "
-        f"stopping, {len(split.val):,} validation, {len(split.test):,} test"
+def _calibrate(engine: Engine, data: Prepared, settings: Settings, progress: Progress) -> Manifest:
+    """The first variant, the widest, sets the threshold."""
+    manifest, task, y = engine.bundle.manifest, data.task, data.labels.y
+    variants, logits = zip(
+        *(calibrated(engine, v, y, data.split) for v in manifest.variants), strict=True
     )
+    if task.thresholds:
+        evidence = (y[data.split.stop], logits[0], variants[0].calibration)
+        if settings.threshold is None and manifest.reference:
+            task = thresholds.with_own_boundary(task, variants[0].calibration)
+        elif settings.threshold is None:
+            task = thresholds.with_best_f1(task, *evidence)
+        progress.say(thresholds.describe(task, *evidence))
+    return manifest.model_copy(update={"variants": variants, "task": task})

@@ -13,3 +13,7 @@ class SettingsError(HoplaneError):
 
 class TrainingError(HoplaneError):
     """Training gave no model that the engine can serve."""
+
+
+class ModelError(HoplaneError):
+    """The user's model cannot be run exactly, or does not fit the data."""

@@ -6,23 +6,34 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.nn.norm import BatchNorm, LayerNorm
 
-from hoplane_engine.arrays import Array, Floats, Rows
-from hoplane_engine.backend import Backend
-from hoplane_engine.executor import execute
-from hoplane_engine.graph import Adjacency
+from hoplane_engine.arrays import Array, Floats
 from hoplane_engine.plan import (
+    Activate,
+    Activation,
     Aggregate,
     Join,
     Layer,
     Linear,
+    Normalise,
     Plan,
     Reduce,
-    Relu,
     Step,
     group_layers,
 )
-from hoplane_variants.architectures import Network
+from hoplane_variants.architectures import Network, unsupported
+from hoplane_variants.errors import ModelError
+
+_ACTIVATIONS: dict[Any, Activation] = {
+    **dict.fromkeys((torch.nn.ReLU, torch.relu, torch.nn.functional.relu), "relu"),
+    torch.nn.LeakyReLU: "leaky_relu",
+    torch.nn.ELU: "elu",
+    torch.nn.GELU: "gelu",
+    torch.nn.SiLU: "silu",
+    torch.nn.Sigmoid: "sigmoid",
+    torch.nn.Tanh: "tanh",
+}
 
 
 @dataclass(frozen=True)
@@ -36,12 +47,6 @@ class Lowered:
 
     def layers(self, width: int) -> list[Layer]:
         return group_layers(self.plan.steps, self.weights, width)
-
-    def logits(
-        self, backend: Backend, table: Array, width: int, adjacency: Adjacency, n_id: Rows
-    ) -> Floats:
-        layers = backend.load(self.layers(width), table, "fp32")
-        return execute(backend, layers, table, adjacency, n_id)
 
     def reordered(self, order: Array) -> Self:
         """The same model, for a table whose column i is the present column order[i]."""
@@ -69,24 +74,57 @@ class _PlanSteps:
         weight = 1.0 if own_weight is None else own_weight.item()
         self._steps.append(Aggregate(reduce=reduce, join=join, own_weight=weight, fanout=fanout))
 
-    def linear(self, weight: Tensor, bias: Tensor) -> None:
-        step = Linear(weight=f"{len(self._steps)}.weight", bias=f"{len(self._steps)}.bias")
-        self._weights |= {step.weight: weight.double(), step.bias: bias.double()}
-        self._steps.append(step)
+    def linear(self, weight: Tensor, bias: Tensor | None) -> None:
+        bias = torch.zeros(len(weight)) if bias is None else bias
+        self._steps.append(
+            Linear(weight=self._keep("weight", weight), bias=self._keep("bias", bias))
+        )
 
     def normalise(self, norm: Any) -> None:
-        """Fold batch normalisation into the product before it: a batch never affects a node."""
-        if isinstance(norm, torch.nn.Identity):
-            return
-        step, batch_norm = self._steps[-1], norm.module
-        assert isinstance(step, Linear)
-        gain = batch_norm.weight / (batch_norm.running_var.double() + batch_norm.eps).sqrt()
-        self._weights[step.weight] = self._weights[step.weight] * gain[:, None]
-        centred = self._weights[step.bias] - batch_norm.running_mean
-        self._weights[step.bias] = centred * gain + batch_norm.bias
+        if isinstance(norm, BatchNorm) and norm.module.track_running_stats:
+            self._batch_norm(norm.module)
+        elif isinstance(norm, LayerNorm) and norm.mode == "node":
+            weight, bias = (
+                (self._keep(*pair) for pair in norm.named_parameters())
+                if norm.affine
+                else (None, None)
+            )
+            self._steps.append(Normalise(kind="layer", eps=norm.eps, weight=weight, bias=bias))
+        elif isinstance(norm, LayerNorm):
+            raise ModelError(
+                "the engine cannot run LayerNorm(mode='graph'), PyG's default, which mixes the "
+                """nodes of a batch. If the model has mode='node', pass --model-args """
+                """'{"norm_kwargs": {"mode": "node"}}'"""
+            )
+        elif not isinstance(norm, torch.nn.Identity):
+            raise unsupported(f"the normalisation {norm}")
 
-    def relu(self, dropout: float = 0.0) -> None:
-        self._steps.append(Relu())
+    def unit_length(self) -> None:
+        self._steps.append(Normalise(kind="l2", eps=1e-12))
+
+    def activate(self, act: Any, dropout: float = 0.0) -> None:
+        if act is None or isinstance(act, torch.nn.Identity):
+            return
+        function = _ACTIVATIONS.get(type(act)) or _ACTIVATIONS.get(act)
+        if function is None or getattr(act, "approximate", "none") != "none":
+            raise unsupported(f"the activation {getattr(act, '__name__', act)}")
+        parameter = getattr(act, "negative_slope", getattr(act, "alpha", 0.0))
+        self._steps.append(Activate(function=function, parameter=parameter))
+
+    def _batch_norm(self, norm: Any) -> None:
+        """With its stored statistics it is affine, so a batch never affects a node."""
+        gain = (norm.weight if norm.affine else 1) / (norm.running_var.double() + norm.eps).sqrt()
+        offset = (norm.bias if norm.affine else 0) - gain * norm.running_mean
+        if isinstance(before := self._steps[-1], Linear):
+            self._weights[before.weight] = self._weights[before.weight] * gain[:, None]
+            self._weights[before.bias] = self._weights[before.bias] * gain + offset
+        else:
+            weight, bias = self._keep("weight", gain), self._keep("bias", offset)
+            self._steps.append(Normalise(kind="affine", weight=weight, bias=bias))
+
+    def _keep(self, role: str, tensor: Tensor) -> str:
+        self._weights[name := f"{len(self._steps)}.{role}"] = tensor.double()
+        return name
 
     def mark_embedding(self) -> None:
         self._embedding_steps = len(self._steps)

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn import functional
 
 from hoplane_engine.arrays import Array, Floats, Rows
 from hoplane_engine.backend import Backend, Block
+from hoplane_engine.executor import execute
 from hoplane_engine.graph import Adjacency
 from hoplane_engine.plan import Aggregate, Join, Layer, Reduce
 from hoplane_variants import torch_ops
 from hoplane_variants.architectures import Network
+from hoplane_variants.lowering import Lowered
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class Inputs:
     table: Array
     width: int
     adjacency: Adjacency
+
+    def logits(self, model: Lowered, n_id: Rows) -> Floats:
+        """As the engine will serve them."""
+        layers = self.backend.load(model.layers(self.width), self.table, "fp32")
+        return execute(self.backend, layers, self.table, self.adjacency, n_id)
 
     def aggregate(self, step: Aggregate, block: Block) -> Floats:
         """Aggregate the features with the engine's kernel; they need no gradient."""
@@ -70,7 +77,7 @@ class _TrainingSteps:
         if hasattr(self, "h"):
             rows, offsets, sources = (torch.from_numpy(part).long() for part in block)
             own = self.h.index_select(0, rows)
-            neighbours = embedding_bag(sources, self.h, offsets[:-1], mode=reduce)
+            neighbours = functional.embedding_bag(sources, self.h, offsets[:-1], mode=reduce)
         else:
             side_by_side = Aggregate(reduce=reduce, join="concat", fanout=fanout)
             self.h = torch.from_numpy(self._inputs.aggregate(side_by_side, block))
@@ -80,14 +87,20 @@ class _TrainingSteps:
         own = own if own_weight is None else own_weight * own
         self.h = torch.cat([own, neighbours], dim=1) if join == "concat" else own + neighbours
 
-    def linear(self, weight: Tensor, bias: Tensor) -> None:
+    def linear(self, weight: Tensor, bias: Tensor | None) -> None:
         self.h = torch_ops.linear(self.h, weight, bias)
 
     def normalise(self, norm: Any) -> None:
         self.h = norm(self.h)
 
-    def relu(self, dropout: float = 0.0) -> None:
-        self.h = torch_ops.relu_dropout(self.h, dropout, int(self._rng.integers(2**62)))
+    def unit_length(self) -> None:
+        self.h = functional.normalize(self.h, dim=1)
+
+    def activate(self, act: Any, dropout: float = 0.0) -> None:
+        if isinstance(act, torch.nn.ReLU):
+            self.h = torch_ops.relu_dropout(self.h, dropout, int(self._rng.integers(2**62)))
+        else:
+            self.h = functional.dropout(act(self.h) if act else self.h, dropout)
 
     def mark_embedding(self) -> None:
         pass

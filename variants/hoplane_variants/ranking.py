@@ -1,23 +1,74 @@
-"""Orders the feature columns, most useful first."""
+"""Scores for the feature columns: a pruned variant keeps the highest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
+import torch
 
-from hoplane_engine.arrays import Array, Rows
-from hoplane_variants.lowering import Lowered
-from hoplane_variants.minibatch import Inputs
+from hoplane_engine.arrays import Array, Floats
+
+_LASSO_EPOCHS = 300
+_LASSO_BATCH = 1024
+_LASSO_RATE = 0.01
 
 
-def saliency(master: Lowered, inputs: Inputs, n_id: Rows) -> Array:
-    """Score each column: the norm of its first-layer weights times the spread of what they see.
+@dataclass(frozen=True)
+class FirstLayer:
+    """The full model's first product, on training nodes. SAGE has two parts: own and neighbours."""
 
-    SAGE's own and neighbour halves add up.
+    weight: Floats
+    """[outputs, parts, features]."""
+    seen: Floats
+    """[nodes, parts, features]: what the weights multiply."""
+    raw: Array
+    """[nodes, features], before scaling; NaN where empty."""
+    seed: int
+
+
+def saliency(layer: FirstLayer) -> Array:
+    """The norm of a column's weights times the standard deviation of what they see."""
+    effect = np.linalg.norm(layer.weight, axis=0) * layer.seen.std(axis=0, dtype=np.float64)
+    return np.asarray(effect.sum(axis=0))
+
+
+def transwt(layer: FirstLayer) -> Array:
+    """The L1 norm of a column's weights."""
+    return np.asarray(np.abs(layer.weight).sum(axis=(0, 1)))
+
+
+def featmag(layer: FirstLayer) -> Array:
+    """A column's mean absolute raw value."""
+    return np.asarray(np.nansum(np.abs(layer.raw), axis=0, dtype=np.float64) / len(layer.raw))
+
+
+def lasso(layer: FirstLayer) -> Array:
+    """The mask b that minimises |Z W - (b * Z) W|^2 + penalty * |b|, as the penalty rises.
+
+    The mask starts at 1. Columns that reach 0 are ordered by how long they lasted.
     """
-    first = master.layers(inputs.width)[0]
-    block = inputs.backend.sample(inputs.adjacency, n_id, first.aggregate.fanout)
-    seen = inputs.aggregate(first.aggregate, block)
-    effect = np.linalg.norm(first.dense[0].weight, axis=0) * seen.std(axis=0, dtype=np.float64)
-    return np.asarray(effect.reshape(-1, inputs.width).sum(axis=0))
+    weight, seen = torch.from_numpy(layer.weight).flatten(1), torch.from_numpy(layer.seen)
+    # Alone, a column would reach 0 at twice its energy; the last penalty takes out most of them.
+    energy = (np.square(layer.weight).sum(axis=0) * np.square(layer.seen).mean(axis=0)).sum(axis=0)
+    final_penalty = 2 * float(np.quantile(energy[energy > 0], 0.9)) if energy.any() else 1.0
+    mask = torch.ones(seen.shape[2], requires_grad=True)
+    optimiser = torch.optim.Adam([mask], _LASSO_RATE)
+    rng, lasted = np.random.default_rng(layer.seed), torch.zeros(len(mask))
+    for epoch in range(1, _LASSO_EPOCHS + 1):
+        batch = seen[rng.permutation(len(seen))[:_LASSO_BATCH]]
+        optimiser.zero_grad()
+        with torch.enable_grad():
+            error = ((batch * (1 - mask)).flatten(1) @ weight.T).square().sum(dim=1).mean()
+            (error / final_penalty + epoch / _LASSO_EPOCHS * mask.sum()).backward()  # type: ignore[no-untyped-call]
+        optimiser.step()
+        lasted += mask.detach().clamp_(min=0) / _LASSO_EPOCHS
+    return np.asarray((mask.detach().double() + 1e-3 * lasted).numpy())
 
 
-def rank_columns(master: Lowered, inputs: Inputs, n_id: Rows) -> Array:
-    return np.argsort(-saliency(master, inputs, n_id), kind="stable")
+RANKINGS: dict[str, Callable[[FirstLayer], Array]] = {
+    ranking.__name__: ranking for ranking in (saliency, transwt, featmag, lasso)
+}
+
+
+def rank_columns(ranking: str, layer: FirstLayer) -> Array:
+    return np.argsort(-RANKINGS[ranking](layer), kind="stable")

@@ -3,18 +3,31 @@
 import numpy as np
 import torch
 
-from hoplane_engine.arrays import Array, Floats, Rows
+from hoplane_engine.arrays import Array, Rows
+from hoplane_engine.plan import logits_agree
 from hoplane_variants.architectures import Network
+from hoplane_variants.errors import TrainingError
+from hoplane_variants.lowering import Lowered, lower
 from hoplane_variants.minibatch import Inputs
 
+_PROBE_NODES = 16
 _EDGES_AT_ONCE = 1 << 16  # PyG copies a row for each edge
 
 
+def probe_nodes(num_nodes: int) -> Rows:
+    return np.linspace(0, num_nodes - 1, _PROBE_NODES).astype(np.int32)
+
+
 @torch.no_grad()
-def pyg_logits(network: Network, inputs: Inputs, n_id: Rows) -> Floats:
-    """Run PyG's layers over the served samples, with none of the engine's kernels."""
+def lower_checked(network: Network, inputs: Inputs) -> Lowered:
+    """PyG's layers run over the served samples, with none of the engine's kernels."""
+    lowered, n_id = lower(network), probe_nodes(len(inputs.table))
     h = _layer_output(network, inputs, len(network.fanouts) - 1, n_id)
-    return (network.model.lin(h) if network.has_head else h).numpy()
+    h = network.model.lin(h) if network.has_head else h
+    expected = torch.nn.functional.pad(h, (int(network.pads), 0)).numpy()
+    if not logits_agree(inputs.logits(lowered, n_id), expected, "fp32"):
+        raise TrainingError("the engine does not reproduce PyG's answers for this model")
+    return lowered
 
 
 def _layer_output(network: Network, inputs: Inputs, layer: int, nodes: Array) -> torch.Tensor:
@@ -34,4 +47,7 @@ def _layer_output(network: Network, inputs: Inputs, layer: int, nodes: Array) ->
         own = h[np.searchsorted(needed, nodes[part])]
         outputs.append(network.model.convs[layer]((h, own), torch.from_numpy(edge_index)))
     model, h = network.model, torch.cat(outputs)
-    return model.act(model.norms[layer](h)) if network.is_activated(layer) else h
+    if not network.is_activated(layer):
+        return h
+    act, norm = model.act or torch.nn.Identity(), model.norms[layer]
+    return norm(act(h)) if model.act_first else act(norm(h))  # type: ignore[no-any-return]

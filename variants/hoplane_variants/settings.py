@@ -1,12 +1,20 @@
 """The options of a build, checked before any work starts."""
 
 import math
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    model_validator,
+)
 
 from hoplane_engine.manifest import Precision
 from hoplane_engine.plan import Record
+from hoplane_engine.task import Metric
 from hoplane_variants.errors import SettingsError
 
 Shares: TypeAlias = tuple[float, float, float]
@@ -26,8 +34,11 @@ def _split_choice(value: Any) -> Any:
     return _comma_separated(value) if isinstance(value, str) and "," in value else value
 
 
+_Distinct = AfterValidator(lambda values: tuple(sorted(set(values), reverse=True)))
 _Listed = BeforeValidator(_comma_separated)
-_Factors: TypeAlias = Annotated[tuple[Annotated[float, Field(ge=1)], ...], Field(min_length=1)]
+_Factors: TypeAlias = Annotated[
+    tuple[Annotated[float, Field(ge=1, le=100_000)], ...], Field(min_length=1)
+]
 _Fanout: TypeAlias = tuple[Annotated[int, Field(ge=1, lt=2**31)], ...]
 
 
@@ -43,15 +54,23 @@ class Settings(Record):
         None, description="`all`, or a positive whole number for each layer, as in 25,10"
     )
     prune: Annotated[_Factors | Literal["linear"], _Listed] = Field(
-        (1, 2, 4, 8), description="`linear`, or factors of at least 1, as in 1,2,4,8"
+        (1, 2, 4, 8), description="`linear`, or factors from 1 to 100000, as in 1,2,4,8"
     )
-    precision: Annotated[tuple[Precision, ...], _Listed] = Field(
+    precision: Annotated[tuple[Precision, ...], _Listed, _Distinct] = Field(
         ("fp32", "fp16"), min_length=1, description="fp32, fp16 or fp32,fp16"
     )
     split: Annotated[SplitChoice, BeforeValidator(_split_choice)] = Field(
         None, description="`public`, a split's number, or three shares, as in 0.5,0.25,0.25"
     )
     directed: bool | None = Field(None, description="true or false")
+    inductive: bool = Field(False, description="true or false")
+    ranking: Literal["saliency", "transwt", "featmag", "lasso", "auto"] = Field(
+        "saliency", description="saliency, transwt, featmag, lasso or auto"
+    )
+    metric: Metric | None = Field(None, description=", ".join(get_args(Metric)))
+    positive_label: str | int | None = Field(None, description="one of the two classes")
+    threshold: float | None = Field(None, gt=0, lt=1, description="a probability between 0 and 1")
+    graph_version: int = Field(0, ge=0, lt=2**63, description="a whole number from 0 up")
 
     @classmethod
     def parse(cls, **options: Any) -> Self:
@@ -68,8 +87,6 @@ class Settings(Record):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        if isinstance(self.fanout, tuple) and len(self.fanout) != self.layers:
-            raise SettingsError(f"--fanout needs one number for each of the {self.layers} layers")
         if isinstance(self.split, tuple):
             train, val, test = self.split
             if (
@@ -82,13 +99,15 @@ class Settings(Record):
                 )
         return self
 
-    @property
-    def layer_fanouts(self) -> tuple[int | None, ...]:
-        """The first layer's first: the reverse of how --fanout lists them."""
-        if self.fanout == "all" or (self.fanout is None and self.layers >= _DEEP):
-            return (None,) * self.layers
+    def fanouts(self, layers: int, sampled: bool) -> tuple[int | None, ...]:
+        """The first layer's first: the reverse of --fanout. `sampled` chooses the default."""
+        if self.fanout == "all" or (self.fanout is None and (layers >= _DEEP or not sampled)):
+            return (None,) * layers
         last, earlier = _DEFAULT_FANOUT
-        return (self.fanout or (last, *[earlier] * (self.layers - 1)))[::-1]
+        listed = (last, *[earlier] * (layers - 1)) if self.fanout is None else self.fanout
+        if len(listed) != layers:
+            raise SettingsError(f"--fanout needs one number for each of the {layers} layers")
+        return listed[::-1]
 
     def widths(self, columns: int) -> dict[str, int]:
         """How many columns each pruning level keeps, widest first. Equal widths are one level."""
@@ -99,6 +118,6 @@ class Settings(Record):
         else:
             levels = [(f"{factor:g}x", int(columns / factor)) for factor in sorted(self.prune)]
         names: dict[int, str] = {}
-        for name, width in levels:
+        for name, width in dict(levels).items():
             names.setdefault(max(width, 1), name)
         return {name: width for width, name in names.items()}

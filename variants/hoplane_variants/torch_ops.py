@@ -14,7 +14,7 @@ from hoplane_engine.jit import kernel
 _LARGE_PRODUCT = 200_000_000  # multiplications; below it, oneDNN's set-up costs more than it saves
 
 
-def linear(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def linear(h: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """As a 1x1 convolution, which torch gives to oneDNN: its BLAS is half as fast on AMD."""
     if len(h) * weight.numel() < _LARGE_PRODUCT:
         return functional.linear(h, weight, bias)

@@ -97,5 +97,8 @@ class CpuBackend:
             time.sleep(0)  # a helper lost its core with rows in hand: give it ours
         return out
 
+    def spill(self, layer: Program, rows: Bytes) -> Bytes:
+        return rows[:, : layer.out_bytes].copy()
+
     def fetch(self, layer: Program, rows: Bytes) -> Floats:
         return rows.view(np.float32)[:, : layer.output_width].copy()

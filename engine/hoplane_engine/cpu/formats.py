@@ -50,6 +50,10 @@ def multiply_add(builder: Builder, left: Value, right: Value, total: Value) -> V
     return call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, left, right, total)
 
 
+def larger(builder: Builder, left: Value, right: Value) -> Value:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
 def cases(builder: Builder, selector: Value, options: Sequence[int]) -> Iterator[int]:
     """Emit the loop's body once for each option; the one equal to `selector` runs."""
     end = builder.append_basic_block()

@@ -1,5 +1,7 @@
 """Gather and aggregate in one pass: neighbours are summed in registers, never copied."""
 
+import math
+
 from numba import float32, int64, void
 from numba.core import cgutils
 
@@ -11,7 +13,7 @@ from hoplane_engine.jit import intrinsic
 _VECTORS_A_PASS = 4
 
 
-@intrinsic(void(*[int64] * 9, float32, float32))
+@intrinsic(void(*[int64] * 10, float32, float32))
 def aggregate_row(
     builder: Builder,
     out: Value,
@@ -23,15 +25,18 @@ def aggregate_row(
     own: Value,
     sources: Value,
     count: Value,
+    maximum: Value,
     own_weight: Value,
     scale: Value,
 ) -> None:
     """out[:width] = own_weight * table[own] + scale * sum(table[sources[:count]]).
 
+    With `maximum`, the largest value stands for the sum; with no sources, both are 0.
     `out`, `table` and `sources` (int32) are addresses. No column past `width` is read, and
     zeros are written from `width` to the next multiple of LANES.
     """
     own_weight, scale = splat(builder, own_weight), splat(builder, scale)
+    takes_largest = builder.select(builder.icmp_signed(">", count, I64(0)), maximum, I64(0))
     totals = [cgutils.alloca_once(builder, FLOATS) for _ in range(_VECTORS_A_PASS)]
 
     def sum_columns(form: int, column: Value, vectors: int, mask: Value | None) -> None:
@@ -43,13 +48,15 @@ def aggregate_row(
             address = offset(builder, start, vector, LANES * item_bytes)
             return formats.load(builder, address, form, mask)
 
-        for total in totals[:vectors]:
-            builder.store(FLOATS(None), total)
-        with cgutils.for_range(builder, count) as neighbour:
-            source = formats.read(builder, offset(builder, sources, neighbour.index, 4), I32)
-            for vector, total in enumerate(totals[:vectors]):
-                term = load(builder.sext(source, I64), vector)
-                builder.store(builder.fadd(builder.load(total), term), total)
+        for largest in cases(builder, takes_largest, (0, 1)):
+            for total in totals[:vectors]:
+                builder.store(FLOATS([-math.inf if largest else 0.0] * LANES), total)
+            with cgutils.for_range(builder, count) as neighbour:
+                source = formats.read(builder, offset(builder, sources, neighbour.index, 4), I32)
+                for vector, total in enumerate(totals[:vectors]):
+                    terms = builder.load(total), load(builder.sext(source, I64), vector)
+                    joined = formats.larger(builder, *terms) if largest else builder.fadd(*terms)
+                    builder.store(joined, total)
         results = [
             formats.multiply_add(
                 builder, builder.load(total), scale, builder.fmul(load(own, vector), own_weight)

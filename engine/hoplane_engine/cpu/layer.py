@@ -4,17 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hoplane_engine.arrays import Bytes, Offsets, Rows
-from hoplane_engine.cpu.formats import ITEM_BYTES
+from hoplane_engine.arrays import Array, Bytes, Floats, Offsets, Rows
+from hoplane_engine.cpu.formats import FP32, ITEM_BYTES
 from hoplane_engine.cpu.gather import aggregate_row
 from hoplane_engine.cpu.memory import fetch_add, prefetch
 from hoplane_engine.cpu.product import PACE_BITS, PANEL_BYTES, ROW_STEP, multiply_panel
+from hoplane_engine.cpu.rowwise import run_row_steps
 from hoplane_engine.cpu.target import CACHE_LINE, PANEL, TILE_ROWS
 from hoplane_engine.jit import helper, kernel
 
 # The int64 words that start a program. DENSE_WORDS more follow for each product.
-WIDTH, TABLE_FORMAT, OPERAND, OUT_FORMAT, MEAN, CONCAT, TILE_STRIDE, STEPS, HEADER_WORDS = range(9)
-START, DEPTH, PANELS, RELU, DENSE_WORDS = range(5)
+WIDTH, TABLE_FORMAT, OPERAND, OUT_FORMAT, MEAN, MAXIMUM, CONCAT = range(7)
+TILE_STRIDE, STEPS, WIDE_FLOATS, HEADER_WORDS = range(7, 11)
+START, DEPTH, OUTPUTS, RELU, ROW_STEPS, ROW_STEPS_START, DENSE_WORDS = range(7)
 
 # The words that threads share, a cache line apart.
 CLAIMED, FINISHED, PROGRESS_WORDS = 0, 8, 16
@@ -25,7 +27,7 @@ _SPINS = 20_000
 
 class _Hop(NamedTuple):
     program: Offsets
-    weights: int
+    weights: Floats
     own_weight: float
     table: int
     row_bytes: int
@@ -33,6 +35,8 @@ class _Hop(NamedTuple):
     offsets: Offsets
     sources: Rows
     lines: Offsets
+    wide: Floats
+    """Where a product waits, in fp32, for its activations and normalisations."""
 
 
 class _Group(NamedTuple):
@@ -48,7 +52,7 @@ class _Group(NamedTuple):
 @kernel
 def run_layer(
     program: Offsets,
-    weights: Bytes,
+    weights: Floats,
     own_weight: float,
     table: Bytes,
     own: Rows,
@@ -71,8 +75,8 @@ def run_layer(
     spare = (_address(scratch) + 8 * _MAX_LINES + CACHE_LINE) & -CACHE_LINE
     filling, filled = spare + group_rows * stride, spare + 2 * group_rows * stride
     hop = _Hop(
-        program, _address(weights), own_weight, _address(table), table.strides[0],
-        own, offsets, sources, scratch,
+        program, weights, own_weight, _address(table), table.strides[0],
+        own, offsets, sources, scratch, np.empty((group_rows, program[WIDE_FLOATS]), np.float32),
     )  # fmt: skip
 
     done, result = 0, _Group(0, 0, 0, 0, 0)
@@ -102,7 +106,7 @@ def run_layer(
 
 
 @helper
-def _address(array: Bytes | Offsets | Rows) -> int:
+def _address(array: Array) -> int:
     return np.int64(array.ctypes.data)  # type: ignore[return-value]
 
 
@@ -126,9 +130,11 @@ def _multiply_and_gather(
     steps, gathered = 0, upcoming.start
     for dense in range(HEADER_WORDS, len(program), DENSE_WORDS):
         is_last = dense + DENSE_WORDS == len(program)
-        out = result if is_last else _Group(result.start, result.stop, spare, operand, stride)
-        depth = program[dense + DEPTH]
-        for panel in range(program[dense + PANELS]):
+        out = final = result if is_last else _Group(0, rows, spare, operand, stride)
+        if program[dense + ROW_STEPS]:
+            out = _Group(0, rows, _address(hop.wide), FP32, hop.wide.strides[0])
+        depth, panels = program[dense + DEPTH], _address(hop.weights) + 4 * program[dense + START]
+        for panel in range((program[dense + OUTPUTS] + PANEL - 1) // PANEL):
             steps += depth
             share = upcoming.start + (upcoming.stop - upcoming.start) * steps // program[STEPS]
             count = _list_lines(hop, gathered, share)
@@ -144,13 +150,26 @@ def _multiply_and_gather(
                     out.form, out.stride,
                     inputs + row * stride, operand, stride,
                     min(rows + -rows % ROW_STEP - row, TILE_ROWS),
-                    hop.weights + program[dense + START] + panel * (depth + 1) * PANEL_BYTES,
+                    panels + panel * (depth + 1) * PANEL_BYTES,
                     depth, program[dense + RELU],
                     _address(hop.lines), (surplus << PACE_BITS) + tile * depth * pace, pace,
                 )  # fmt: skip
             _aggregate(hop, upcoming, gathered, share)
             gathered = share
+        if program[dense + ROW_STEPS]:
+            _finish_rows(hop, dense, rows + rows % ROW_STEP, final)
         inputs, spare = spare, inputs
+
+
+@helper
+def _finish_rows(hop: _Hop, dense: int, rows: int, out: _Group) -> None:
+    width, steps = hop.program[dense + OUTPUTS], hop.weights[hop.program[dense + ROW_STEPS_START] :]
+    for row in range(rows):
+        run_row_steps(hop.wide[row, :width], steps, hop.program[dense + ROW_STEPS])
+        aggregate_row(  # with no neighbours, it copies a row into another format
+            out.address + row * out.stride, out.form, _address(hop.wide), FP32,
+            hop.wide.strides[0], width, row, 0, 0, 0, 1.0, 1.0,
+        )  # fmt: skip
 
 
 @helper
@@ -189,5 +208,6 @@ def _aggregate(hop: _Hop, group: _Group, start: int, stop: int) -> None:
                 address + part * width * ITEM_BYTES[group.form], group.form,
                 hop.table, hop.program[TABLE_FORMAT], hop.row_bytes, width,
                 hop.own[row], _address(hop.sources) + 4 * hop.offsets[row],
-                degree if part == concat else 0, 0.0 if part else hop.own_weight, scale,
+                degree if part == concat else 0, hop.program[MAXIMUM],
+                0.0 if part else hop.own_weight, scale,
             )  # fmt: skip

@@ -9,7 +9,7 @@ import numpy as np
 from numba import int64, void
 from numba.core import cgutils
 
-from hoplane_engine.arrays import Array, Bytes, Floats
+from hoplane_engine.arrays import Array, Floats
 from hoplane_engine.cpu import formats
 from hoplane_engine.cpu.formats import BF16, FLOATS, FP32, I64, Builder, Value, cases, offset
 from hoplane_engine.cpu.memory import emit_prefetch
@@ -22,7 +22,7 @@ PANEL_BYTES = 4 * PANEL
 PACE_BITS = 16
 
 
-def pack(weight: Floats, bias: Floats, operand: int) -> tuple[Bytes, int]:
+def pack(weight: Floats, bias: Floats, operand: int) -> tuple[Floats, int]:
     """Lay [out, in] weights out as `multiply_panel` streams them; also return the depth.
 
     A panel is PANEL biases, then `depth` groups of PANEL words. A word holds one input's weight
@@ -38,7 +38,7 @@ def pack(weight: Floats, bias: Floats, operand: int) -> tuple[Bytes, int]:
     with_bias = np.column_stack([bias.astype(np.float32).view(np.uint32), words])
     padded = np.pad(with_bias, ((0, -outputs % PANEL), (0, 0)))
     panels = padded.reshape(-1, PANEL, padded.shape[1]).transpose(0, 2, 1)
-    return panels.ravel().view(np.uint8), words.shape[1]
+    return panels.ravel().view(np.float32), words.shape[1]
 
 
 @intrinsic(void(*[int64] * 13))
@@ -87,8 +87,7 @@ def multiply_panel(
     def finish(rows: int, form: int) -> None:
         for row in range(rows):
             for half, total in enumerate(totals[row]):
-                value = builder.load(total)
-                value = builder.select(builder.fcmp_ordered(">", floor, value), floor, value)
+                value = formats.larger(builder, floor, builder.load(total))
                 address = offset(builder, out, row, out_stride)
                 formats.store(builder, address, half * LANES, form, value)
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hoplane_engine.arrays import Bytes, Offsets
+from hoplane_engine.arrays import Bytes, Floats, Offsets
 from hoplane_engine.cpu import layer as words
-from hoplane_engine.cpu.formats import ITEM_BYTES
+from hoplane_engine.cpu.formats import FP32, ITEM_BYTES
 from hoplane_engine.cpu.product import pack
+from hoplane_engine.cpu.rowwise import pack_row_steps
 from hoplane_engine.cpu.target import CACHE_LINE, PANEL, TILE_ROWS
 from hoplane_engine.plan import Layer
 
@@ -17,10 +18,11 @@ _STEPS_A_ROW = 8
 @dataclass(frozen=True, slots=True)
 class Program:
     words: Offsets
-    weights: Bytes
+    weights: Floats
     own_weight: float
     fanout: int | None
     output_width: int
+    out_bytes: int
     out_stride: int
     tile_cost: int
     """In steps of the product, a few nanoseconds each."""
@@ -36,16 +38,20 @@ def aligned_bytes(size: int) -> Bytes:
 def assemble(layer: Layer, table_format: int, operand: int, out_format: int) -> Program:
     header = np.zeros(words.HEADER_WORDS, np.int64)
     products = np.zeros((len(layer.dense), words.DENSE_WORDS), np.int64)
-    packed = [pack(dense.weight, dense.bias, operand) for dense in layer.dense]
-    weights = aligned_bytes(sum(len(panels) for panels, _ in packed))
-    start = 0
-    for product, dense, (panels, depth) in zip(products, layer.dense, packed, strict=True):
-        weights[start : start + len(panels)] = panels
-        product[words.START] = start
-        product[words.DEPTH] = depth
-        product[words.PANELS] = -(-len(dense.bias) // PANEL)
-        product[words.RELU] = dense.relu
-        start += len(panels)
+    parts = [np.empty(0, np.float32)]
+    for product, dense in zip(products, layer.dense, strict=True):
+        relu = [step.name for step in dense.then] == ["relu"]
+        row_steps = [] if relu else dense.then
+        panels, product[words.DEPTH] = pack(dense.weight, dense.bias, operand)
+        product[words.START] = sum(map(len, parts))
+        product[words.OUTPUTS] = len(dense.bias)
+        product[words.RELU] = relu
+        product[words.ROW_STEPS] = len(row_steps)
+        product[words.ROW_STEPS_START] = product[words.START] + len(panels)
+        packed_steps = pack_row_steps(row_steps, len(dense.bias))
+        parts += [panels, np.pad(packed_steps, (0, -len(packed_steps) % PANEL))]
+    weights = aligned_bytes(4 * sum(map(len, parts))).view(np.float32)
+    np.concatenate(parts, out=weights)
 
     aggregated = layer.aggregate.output_width(layer.width)
     widest = max([aggregated, *(len(dense.bias) for dense in layer.dense)])
@@ -54,9 +60,11 @@ def assemble(layer: Layer, table_format: int, operand: int, out_format: int) -> 
     header[words.OPERAND] = operand
     header[words.OUT_FORMAT] = out_format
     header[words.MEAN] = layer.aggregate.reduce == "mean"
+    header[words.MAXIMUM] = layer.aggregate.reduce == "max"
     header[words.CONCAT] = layer.aggregate.join == "concat"
     header[words.TILE_STRIDE] = _stride(widest, operand)
-    header[words.STEPS] = products[:, words.DEPTH] @ products[:, words.PANELS]
+    header[words.STEPS] = products[:, words.DEPTH] @ -(-products[:, words.OUTPUTS] // PANEL)
+    header[words.WIDE_FLOATS] = _stride(widest, FP32) // 4 * products[:, words.ROW_STEPS].any()
 
     tile_cost = int(header[words.STEPS]) + TILE_ROWS * (_STEPS_A_ROW + layer.width // 8)
     return Program(
@@ -65,6 +73,7 @@ def assemble(layer: Layer, table_format: int, operand: int, out_format: int) -> 
         own_weight=layer.aggregate.own_weight,
         fanout=layer.aggregate.fanout,
         output_width=layer.output_width,
+        out_bytes=layer.output_width * ITEM_BYTES[out_format],
         out_stride=_stride(layer.output_width, out_format),
         tile_cost=tile_cost,
     )

@@ -7,37 +7,56 @@ import numpy as np
 
 from hoplane_engine.arrays import Array
 from hoplane_engine.graph import MAX_NODES
+from hoplane_engine.schema import Column, Schema
 from hoplane_variants.data.labels import Labels, read_labels
 from hoplane_variants.errors import DataError
 
 MASKS = ("train_mask", "val_mask", "test_mask")
-REQUIRED = ("x", "edge_index", "y")
+ARRAYS = ("x", "edge_index", "y", *MASKS)
 
 
 @dataclass(frozen=True)
 class Dataset:
     x: Array
-    """[nodes, columns], raw and finite."""
+    """[nodes, cells]: raw rows, as `schema` lays them out."""
+    schema: Schema
     edge_index: Array
     """[2, edges]: sources, then targets."""
-    labels: Labels
+    labels: Labels | None
     masks: dict[str, Array]
     """Those of MASKS that the data has, each bool [nodes, splits]."""
+    ids: list[str] | None = None
+    """None where they are the row numbers."""
+    time: Array | None = None
+    is_undirected: bool = False
+    """Whether each edge stands for its reverse too, unless the user says otherwise."""
+    features_are_guessed: bool = False
+    notes: tuple[str, ...] = ()
+    """What the reader assumed or left out."""
+
+    @property
+    def required_labels(self) -> Labels:
+        if self.labels is None:
+            raise DataError("the data has no labels: it needs an array `y`")
+        return self.labels
 
 
 def from_arrays(arrays: Mapping[str, Array]) -> Dataset:
-    if missing := [name for name in REQUIRED if name not in arrays]:
-        meaning = {"x": "features", "edge_index": "edges", "y": "labels"}[missing[0]]
-        raise DataError(
-            f"the data has no {meaning}: it needs an array `{missing[0]}`, "
-            f"and holds {', '.join(map(repr, arrays)) or 'nothing'}"
-        )
+    for name, meaning in (("x", "features"), ("edge_index", "edges")):
+        if name not in arrays:
+            raise DataError(
+                f"the data has no {meaning}: it needs an array `{name}`, "
+                f"and holds {', '.join(map(repr, arrays)) or 'nothing'}"
+            )
     x = _features(arrays["x"])
+    ignored = ", ".join(repr(name) for name in arrays if name not in ARRAYS)
     return Dataset(
         x=x,
+        schema=Schema(columns=(Column(name="x", kind="list", size=x.shape[1]),)),
         edge_index=_edges(arrays["edge_index"], len(x)),
-        labels=read_labels(arrays["y"], len(x)),
+        labels=read_labels(arrays["y"], len(x)) if "y" in arrays else None,
         masks={name: _mask(name, arrays[name], len(x)) for name in MASKS if name in arrays},
+        notes=(f"Arrays ignored: {ignored}",) if ignored else (),
     )
 
 
@@ -55,7 +74,8 @@ def _features(x: Array) -> Array:
             f"x holds {'NaN' if np.isnan(x[node, column]) else 'infinity'} at node {node}, "
             f"column {column} (values that are not finite: {bad.sum():,}). Fill them in"
         )
-    return x
+    is_exact = np.can_cast(x.dtype, np.float32) or np.array_equal(x, x.astype(np.float32))
+    return np.ascontiguousarray(x, np.float32 if is_exact else np.float64)
 
 
 def _edges(edge_index: Array, num_nodes: int) -> Array:

@@ -33,3 +33,10 @@ def connect(edge_index: Array, keys: Array, directed: bool | None) -> Edges:
     elif not directed:
         adjacency = build_adjacency(np.concatenate([edge_index, edge_index[::-1]], axis=1), keys)
     return Edges(adjacency, directed, merged)
+
+
+def among(adjacency: Adjacency, visible: Array) -> Adjacency:
+    """Only the edges whose two ends are `visible`, still in hash order."""
+    kept = visible[adjacency.indices] & np.repeat(visible, np.diff(adjacency.indptr))
+    indptr = np.searchsorted(np.flatnonzero(kept), adjacency.indptr)
+    return Adjacency(indptr, adjacency.indices[kept])

@@ -1,0 +1,88 @@
+"""The builder: a training epoch beside PyG's, memory at scale, and reading large tables."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+import workspace
+from hoplane_variants.tables.graph import read_tables
+from hoplane_variants.tables.options import TableOptions
+from markdown_table import print_table
+
+_EPOCHS = 3
+_EDGE_ROWS = (200_000, 2_000_000, 20_000_000)
+
+
+def training(shape: str) -> None:
+    seconds: dict[str, list[float]] = {"pyg": [], "hoplane": []}
+    with ExitStack() as stack:
+        processes = {
+            name: stack.enter_context(
+                workspace.start(name, "training_turns.py", name, workspace.graph(shape))
+            )
+            for name in seconds
+        }
+        for process in processes.values():
+            process.stdout.readline()
+        for name, process in list(processes.items()) * _EPOCHS:
+            print(file=process.stdin, flush=True)
+            seconds[name].append(float(process.stdout.readline()))
+    peer, ours = map(statistics.median, seconds.values())
+    row = [shape, f"{peer:.1f}", f"{ours:.1f} ({peer / ours:.1f}x)"]
+    print_table(["Shape", "PyG with pyg-lib, s", "Hoplane, s"], [row])
+
+
+def scale() -> None:
+    graph = workspace.graph("products")
+    with TemporaryDirectory(dir=workspace.WORK) as folder:
+        commands = [
+            ["build", graph, "--out", "b", "--epochs", "1", "--split", "0.08,0.02,0.9"],
+            ["score", "b", "--out", "all.parquet", "--variant", "sage-1x-fp32"],
+            ["score", "b", "--out", "all.csv", "--variant", "sage-8x-fp16"],
+        ]
+        rows = [[f"`{command[0]}`, {command[-1]}", *_cost(command, folder)] for command in commands]
+    print_table(["Products shape", "Seconds", "Peak resident GB"], rows)
+
+
+def _cost(arguments: list[str | Path], folder: str) -> list[str]:
+    start, command = time.perf_counter(), [sys.executable, "-m", "hoplane_cli", *arguments]
+    with subprocess.Popen(command, cwd=folder, stdout=sys.stderr) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return [f"{time.perf_counter() - start:.0f}", f"{usage.ru_maxrss * 1024 / 1e9:.1f}"]
+
+
+def tables() -> None:
+    """Ten edges a node, with text ids."""
+    rng, rows = np.random.default_rng(0), []
+    writers = {"csv": pyarrow.csv.write_csv, "parquet": pyarrow.parquet.write_table}
+    for count in _EDGE_ROWS:
+        nodes = count // 10
+        ids = pc.binary_join_element_wise("acct", pa.array(np.arange(nodes)).cast(pa.string()), "-")
+        columns = {f"f{index}": rng.random(nodes).round(4) for index in range(8)}
+        node_table = pa.table({"id": ids, "label": rng.integers(5, size=nodes)} | columns)
+        ends = {end: ids.take(rng.integers(nodes, size=count)) for end in ("source", "target")}
+        row = [f"{count:,}"]
+        for suffix, write in writers.items():
+            with TemporaryDirectory() as folder:
+                paths = [Path(folder, f"{name}.{suffix}") for name in ("nodes", "edges")]
+                for table, path in zip((node_table, pa.table(ends)), paths, strict=True):
+                    write(table, path)
+                start = time.perf_counter()
+                read_tables(TableOptions(*paths))
+                seconds = time.perf_counter() - start
+            row.append(f"{seconds:.2f} s ({1e9 * seconds / count:.0f} ns a row)")
+        rows.append(row)
+    print_table(["Edge rows", "CSV", "Parquet"], rows)

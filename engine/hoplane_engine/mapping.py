@@ -1,0 +1,34 @@
+"""Memory-mapped arrays, and control over how much of them this process holds."""
+
+import mmap
+from contextlib import suppress
+from typing import IO, Any
+
+import numpy as np
+
+from hoplane_engine.arrays import Array
+
+
+def map_file(file: IO[bytes]) -> mmap.mmap:
+    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    prefer_huge_pages(mapping)
+    return mapping
+
+
+def prefer_huge_pages(mapping: mmap.mmap) -> None:
+    with suppress(AttributeError, OSError):  # they are Linux's, and optional there
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+
+
+def release(array: Array) -> None:
+    """Let go of a mapped array's pages. They stay in the page cache, and return when read."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, mmap.mmap):
+        owner.madvise(mmap.MADV_DONTNEED)
+
+
+def touch(array: Array) -> None:
+    """Read every page, so that no request has to fault one in."""
+    array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].sum()

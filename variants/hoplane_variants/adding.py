@@ -1,0 +1,110 @@
+"""Adds a variant that the user trained, on columns of their choice, to a bundle."""
+
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+
+from hoplane_engine import layout
+from hoplane_engine.arrays import Array
+from hoplane_engine.bundle import Bundle
+from hoplane_engine.cpu.backend import CpuBackend
+from hoplane_engine.engine import Engine
+from hoplane_engine.progress import SILENT, Progress
+from hoplane_engine.schema import fold
+from hoplane_engine.writer import BundleWriter
+from hoplane_variants.as_given import AsGiven
+from hoplane_variants.data.labels import Labels
+from hoplane_variants.data.split import PARTS, Split
+from hoplane_variants.errors import DataError, ModelError, SettingsError
+from hoplane_variants.packing import ADJACENCY, calibrated, publish
+from hoplane_variants.settings import Settings
+from hoplane_variants.tables.table import brief
+from hoplane_variants.user_model import UserModel
+
+_MEASURED = ("probe/", "validation/", "test/")
+
+
+def add_variant(
+    bundle: Bundle,
+    model: UserModel,
+    columns: Path,
+    out: Path,
+    settings: Settings,
+    *,
+    name: str | None = None,
+    held_out: bool = False,
+    progress: Progress = SILENT,
+) -> Bundle:
+    manifest, arrays = bundle.manifest, bundle.files.arrays
+    y, split = arrays[layout.LABELS], Split(*(arrays[layout.split_nodes(part)] for part in PARTS))  # type: ignore[arg-type]
+    _check_split(bundle, split, held_out)
+    if model.classes(Labels(y, manifest.task.classes)) != manifest.task.classes:
+        raise ModelError(
+            f"the model must give one logit for each of {brief(manifest.task.classes)}"
+        )
+    features = read_columns(columns, manifest.inputs.feature_names)
+    name = name or f"{model.network.name}-added{len(features)}"
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+        raise SettingsError(f"--name must be letters, digits, '.', '_' and '-', not {name!r}")
+    if f"weights/{name}.safetensors" in manifest.files:
+        raise SettingsError(f"the bundle has a variant {name} already; choose another --name")
+
+    with BundleWriter(out) as writer:
+        for note in model.notes:
+            progress.say(note)
+        backend, adjacency = CpuBackend(), bundle.graph().adjacencies[ADJACENCY]
+        raw = arrays[layout.RAW_FEATURES]
+        given = AsGiven.check(model, raw, manifest.inputs, features, adjacency, backend)
+        if model.expected_logits is not None:
+            given.compare(model.expected_logits, writer)
+        for file, weights in bundle.files.weights.items():
+            writer.put_weights(file, weights)
+        for file, array in arrays.items():
+            if not file.startswith(_MEASURED):
+                writer.put_array(file, array)
+
+        added = given.put(writer, name, settings.precision)
+        engine = Engine(
+            writer.draft(manifest.model_copy(update={"variants": tuple(added)})), backend
+        )
+        added = [calibrated(engine, variant, y, split)[0] for variant in added]
+        extended = manifest.model_copy(update={"variants": (*manifest.variants, *added)})
+        return publish(writer, extended, y, split, backend, progress)
+
+
+def read_columns(path: Path, names: list[str]) -> Array:
+    """Features by name or position, in the model's order: one a line, or comma-separated."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeError:
+        raise DataError(f"{path} is not UTF-8 text") from None
+    by_name = {name: index for index, name in enumerate(names)}
+    features = []
+    for number, line in enumerate(lines, start=1):
+        cells = (
+            [line] if fold(line) in by_name else next(csv.reader([line], skipinitialspace=True), [])
+        )
+        for cell in filter(None, map(fold, cells)):
+            if cell in by_name:
+                features.append(by_name[cell])
+            elif re.fullmatch(r"[0-9]{1,9}", cell) and int(cell) < len(names):
+                features.append(int(cell))
+            else:
+                raise DataError(
+                    f"{path}, line {number}: {cell[:80]!r} is neither a position below "
+                    f"{len(names)} nor a feature; they are {brief(names)}"
+                )
+    return np.array(features, np.int64)
+
+
+def _check_split(bundle: Bundle, split: Split, held_out: bool) -> None:
+    if not len(split.val):
+        raise DataError(f"{bundle.path} has no validation nodes to profile a variant on")
+    if not (bundle.manifest.own_split or held_out):
+        raise DataError(
+            f"the build chose the validation nodes of {bundle.path}, so the model may have been "
+            "trained on them, and its max_loss would be too low. Build with your own split; or "
+            f"train on the rows in {layout.split_nodes('train')} alone, and pass --held-out"
+        )

@@ -1,0 +1,127 @@
+"""Everything that is decided about a dataset before any model is trained."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hoplane_engine.arrays import Array, Rows
+from hoplane_engine.node_ids import digests
+from hoplane_engine.schema import Column, Schema
+from hoplane_engine.task import Task
+from hoplane_variants.data.dataset import Dataset
+from hoplane_variants.data.edges import Edges, connect
+from hoplane_variants.data.labels import Labels
+from hoplane_variants.data.split import Split, is_own, make_split
+from hoplane_variants.errors import DataError, ModelError
+from hoplane_variants.objective import make_task
+from hoplane_variants.settings import Settings
+from hoplane_variants.tables.table import brief
+from hoplane_variants.user_model import UserModel
+
+MAX_ONE_HOT = 256
+
+_MAX_FITTING_NODES = 50_000
+_NO_NODES = np.empty(0, np.int32)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    x: Array
+    schema: Schema
+    edges: Edges
+    labels: Labels
+    split: Split
+    task: Task
+    fitting: Rows
+    """The training nodes, or a sample, on which scaling and ranking are fitted."""
+    held_out: Array | None
+    """In an inductive build, the nodes that training must not see."""
+    notes: list[str]
+
+
+def prepare(dataset: Dataset, settings: Settings, master: UserModel | None) -> Prepared:
+    labels, split = _labels_and_split(dataset, settings, master)
+    seen = np.concatenate([split.train, split.stop, split.val])
+    task = make_task(labels, labels.counts(seen), settings)
+
+    x, schema, notes = dataset.x, dataset.schema, list(dataset.notes)
+    rng = np.random.default_rng(settings.seed)
+    fitting = np.sort(rng.permutation(split.train)[:_MAX_FITTING_NODES])
+    if master is None:
+        if dataset.features_are_guessed:
+            x, schema = _without_label_copies(x, schema, labels, fitting, notes)
+        schema = _fit(schema, x[fitting])
+
+    directed = False if settings.directed is None and dataset.is_undirected else settings.directed
+    edges = connect(dataset.edge_index, digests(dataset.ids or range(len(x)))[0], directed)
+    held_out = None
+    if settings.inductive or dataset.time is not None:
+        held_out = np.zeros(len(x), bool)
+        held_out[split.val] = held_out[split.test] = True
+        if dataset.time is not None:
+            held_out |= dataset.time > dataset.time[np.r_[split.train, split.stop]].max()
+    return Prepared(x, schema, edges, labels, split, task, fitting, held_out, notes)
+
+
+def _labels_and_split(
+    dataset: Dataset, settings: Settings, master: UserModel | None
+) -> tuple[Labels, Split]:
+    if master is None:
+        split = make_split(dataset, settings.split, settings.seed)
+        seen = np.concatenate([split.train, split.stop, split.val])
+        return dataset.required_labels.known_from(seen), split
+
+    classes = master.classes(dataset.labels)
+    labels = dataset.labels or Labels(np.full(len(dataset.x), -1, np.int32), classes)
+    labels = labels if labels.multilabel else labels.numbered_as(classes)
+    if dataset.labels and is_own(dataset, settings.split):
+        return labels, make_split(dataset, settings.split, settings.seed, pretrained=True)
+    if list(settings.widths(master.network.width)) != ["1x"] or set(settings.precision) != {"fp32"}:
+        raise ModelError(
+            "deriving variants from --model needs labels and your own split (a val_mask or a "
+            "split column): on nodes that it trained on, its score would be too high. "
+            "To serve the model alone, pass --prune 1 --precision fp32"
+        )
+    return labels, Split(_NO_NODES, _NO_NODES, _NO_NODES, _NO_NODES)
+
+
+def _fit(schema: Schema, training: Array) -> Schema:
+    columns = []
+    for column, span in zip(schema.columns, schema.spans, strict=True):
+        cells = training[:, span]
+        empty = np.isnan(cells)
+        fitted: dict[str, object] = {"flags_empty": bool(empty.any())}
+        if column.kind == "category":
+            counts = np.bincount(cells[~empty].astype(int))
+            commonest = np.argsort(-counts, kind="stable")[:MAX_ONE_HOT]
+            fitted["one_hot"] = tuple(sorted(commonest[counts[commonest] > 0].tolist()))
+        columns.append(column.model_copy(update=fitted))
+    return Schema(columns=tuple(columns))
+
+
+def _without_label_copies(
+    x: Array, schema: Schema, labels: Labels, n_id: Rows, notes: list[str]
+) -> tuple[Array, Schema]:
+    """Drop a column that is the label under other names, as `label_name` beside `label`."""
+    if labels.multilabel or len(n_id) < 10 * len(labels.classes):
+        return x, schema
+    training, y = x[n_id], labels.y[n_id]
+    _, examples, classes = np.unique(y, return_index=True, return_inverse=True)
+    follows_label = (training == training[examples][classes]).all(axis=0)
+    kept: list[Column] = []
+    copies, cells = [], np.ones(x.shape[1], bool)
+    for column, span in zip(schema.columns, schema.spans, strict=True):
+        varies = len(np.unique(training[examples, span])) > 1
+        if column.size == 1 and follows_label[span.start] and varies:
+            copies.append(column.name)
+            cells[span] = False
+        else:
+            kept.append(column)
+    if not copies:
+        return x, schema
+    if not kept:
+        raise DataError(f"every feature column repeats the label: {brief(copies)}")
+    notes.append(
+        f"Not features (they repeat the label; --feature-columns overrides): {brief(copies)}"
+    )
+    return x[:, cells], Schema(columns=tuple(kept))

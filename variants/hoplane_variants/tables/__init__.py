@@ -1,0 +1,1 @@
+"""Exported tables, delimited or Parquet, into a `Dataset`."""
