@@ -1,11 +1,13 @@
 """The builder: a training epoch beside PyG's, memory at scale, and reading large tables."""
 
-import os
+import re
 import statistics
 import subprocess
 import sys
 import time
+import timeit
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,6 +23,11 @@ from hoplane_variants.tables.options import TableOptions
 from markdown_table import print_table
 
 _EPOCHS = 3
+# getrusage would count this process's peak too, which a child inherits.
+_WITH_PEAK_MEMORY = (
+    "import atexit, hoplane_cli.main as cli;"
+    "atexit.register(lambda: print(open('/proc/self/status').read())); cli.main()"
+)
 _EDGE_ROWS = (200_000, 2_000_000, 20_000_000)
 
 
@@ -46,26 +53,39 @@ def training(shape: str) -> None:
 def scale() -> None:
     graph = workspace.graph("products")
     with TemporaryDirectory(dir=workspace.WORK) as folder:
-        commands = [
-            ["build", graph, "--out", "b", "--epochs", "1", "--split", "0.08,0.02,0.9"],
-            ["score", "b", "--out", "all.parquet", "--variant", "sage-1x-fp32"],
-            ["score", "b", "--out", "all.csv", "--variant", "sage-8x-fp16"],
-        ]
-        rows = [[f"`{command[0]}`, {command[-1]}", *_cost(command, folder)] for command in commands]
+        commands = {
+            "Build eight variants": [
+                "build",
+                graph,
+                "--out",
+                "b",
+                "--epochs",
+                "1",
+                "--split",
+                "0.08,0.02,0.9",
+            ],
+            "Score 1x fp32 to Parquet": [
+                "score",
+                "b",
+                "--out",
+                "all.parquet",
+                "--variant",
+                "sage-1x-fp32",
+            ],
+            "Score 8x fp16 to CSV": ["score", "b", "--out", "all.csv", "--variant", "sage-8x-fp16"],
+        }
+        rows = [[name, *_cost(command, folder)] for name, command in commands.items()]
     print_table(["Products shape", "Seconds", "Peak resident GB"], rows)
 
 
 def _cost(arguments: list[str | Path], folder: str) -> list[str]:
-    start, command = time.perf_counter(), [sys.executable, "-m", "hoplane_cli", *arguments]
-    with subprocess.Popen(command, cwd=folder, stdout=sys.stderr) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return [f"{time.perf_counter() - start:.0f}", f"{usage.ru_maxrss * 1024 / 1e9:.1f}"]
+    start, command = time.perf_counter(), [sys.executable, "-c", _WITH_PEAK_MEMORY, *arguments]
+    kibibytes = re.findall(rb"VmHWM:\s*(\d+)", subprocess.check_output(command, cwd=folder))[-1]
+    return [f"{time.perf_counter() - start:.0f}", f"{int(kibibytes) * 1024 / 1e9:.1f}"]
 
 
 def tables() -> None:
-    """Ten edges a node, with text ids."""
+    """Ten edges a node, with text ids. The best of three readings."""
     rng, rows = np.random.default_rng(0), []
     writers = {"csv": pyarrow.csv.write_csv, "parquet": pyarrow.parquet.write_table}
     for count in _EDGE_ROWS:
@@ -80,9 +100,9 @@ def tables() -> None:
                 paths = [Path(folder, f"{name}.{suffix}") for name in ("nodes", "edges")]
                 for table, path in zip((node_table, pa.table(ends)), paths, strict=True):
                     write(table, path)
-                start = time.perf_counter()
-                read_tables(TableOptions(*paths))
-                seconds = time.perf_counter() - start
+                seconds = min(
+                    timeit.repeat(partial(read_tables, TableOptions(*paths)), number=1, repeat=3)
+                )
             row.append(f"{seconds:.2f} s ({1e9 * seconds / count:.0f} ns a row)")
         rows.append(row)
     print_table(["Edge rows", "CSV", "Parquet"], rows)

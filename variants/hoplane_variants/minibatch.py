@@ -33,9 +33,15 @@ class Inputs:
         return execute(self.backend, layers, self.table, self.adjacency, n_id)
 
     def aggregate(self, step: Aggregate, block: Block) -> Floats:
-        """Aggregate the features with the engine's kernel; they need no gradient."""
+        """Aggregate the features with the engine's kernel; they need no gradient.
+
+        To spare a copy, the result is the back end's own buffer, which its next call may reuse,
+        and each row ends in padding of zeros.
+        """
         (layer,) = self.backend.load([Layer(step, self.width, [])], self.table, "fp32")
-        return self.backend.fetch(layer, self.backend.apply(layer, self.table, block))
+        rows: Floats = self.backend.apply(layer, self.table, block).view(np.float32)
+        rows[:, step.output_width(self.width) :] = 0
+        return rows
 
 
 def draw(adjacency: Adjacency, nodes: Rows, fanout: int | None, rng: np.random.Generator) -> Block:
@@ -75,20 +81,25 @@ class _TrainingSteps:
     ) -> None:
         block = self._blocks.pop()
         if hasattr(self, "h"):
-            rows, offsets, sources = (torch.from_numpy(part).long() for part in block)
-            own = self.h.index_select(0, rows)
-            neighbours = functional.embedding_bag(sources, self.h, offsets[:-1], mode=reduce)
+            # A node's own row is a bag of one, so that the backward pass fills one matrix.
+            count = len(block.own)
+            members = torch.from_numpy(np.concatenate([block.own, block.sources], dtype=np.int64))
+            starts = torch.from_numpy(np.r_[:count, count + block.offsets[:-1]])
+            own, neighbours = functional.embedding_bag(members, self.h, starts, mode=reduce).chunk(
+                2
+            )
         else:
             side_by_side = Aggregate(reduce=reduce, join="concat", fanout=fanout)
             self.h = torch.from_numpy(self._inputs.aggregate(side_by_side, block))
             if join == "concat" and own_weight is None:
                 return
-            own, neighbours = self.h.chunk(2, dim=1)
+            own, neighbours = self.h[:, : 2 * self._inputs.width].chunk(2, dim=1)
         own = own if own_weight is None else own_weight * own
         self.h = torch.cat([own, neighbours], dim=1) if join == "concat" else own + neighbours
 
     def linear(self, weight: Tensor, bias: Tensor | None) -> None:
-        self.h = torch_ops.linear(self.h, weight, bias)
+        padded = functional.pad(weight, (0, self.h.shape[1] - weight.shape[1]))
+        self.h = torch_ops.linear(self.h, padded, bias)
 
     def normalise(self, norm: Any) -> None:
         self.h = norm(self.h)

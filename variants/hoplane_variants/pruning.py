@@ -81,7 +81,8 @@ def _first_layer(
     """A user's weights are ranked in the units that they were trained in."""
     first = model.layers(inputs.width)[0]
     block = inputs.backend.sample(inputs.adjacency, n_id, first.aggregate.fanout)
-    seen, weight = inputs.aggregate(first.aggregate, block), first.dense[0].weight
+    weight = first.dense[0].weight
+    seen = inputs.aggregate(first.aggregate, block)[:, : weight.shape[1]]
     unit = given.scaling.scale.astype(np.float32) if given else np.float32(1)
     return FirstLayer(
         weight=weight.reshape(len(weight), -1, inputs.width) / unit,

@@ -9,7 +9,7 @@ from hoplane_engine.cpu import layer as words
 from hoplane_engine.cpu.formats import FP32, ITEM_BYTES
 from hoplane_engine.cpu.product import pack
 from hoplane_engine.cpu.rowwise import pack_row_steps
-from hoplane_engine.cpu.target import CACHE_LINE, PANEL, TILE_ROWS
+from hoplane_engine.cpu.target import CACHE_LINE, LANES, PANEL, TILE_ROWS
 from hoplane_engine.plan import Layer
 
 _STEPS_A_ROW = 8
@@ -74,14 +74,14 @@ def assemble(layer: Layer, table_format: int, operand: int, out_format: int) -> 
         fanout=layer.aggregate.fanout,
         output_width=layer.output_width,
         out_bytes=layer.output_width * ITEM_BYTES[out_format],
-        out_stride=_stride(layer.output_width, out_format),
+        out_stride=_stride(layer.output_width, out_format, PANEL if layer.dense else LANES),
         tile_cost=tile_cost,
     )
 
 
-def _stride(width: int, form: int) -> int:
-    """Bytes a row, with room for a whole last panel.
+def _stride(width: int, form: int, overrun: int = PANEL) -> int:
+    """Bytes a row, with room for a last store that runs over.
 
     An odd number of cache lines keeps a tile's rows out of each other's cache sets.
     """
-    return CACHE_LINE * (-(-(width + PANEL) * ITEM_BYTES[form] // CACHE_LINE) | 1)
+    return CACHE_LINE * (-(-(width + overrun) * ITEM_BYTES[form] // CACHE_LINE) | 1)

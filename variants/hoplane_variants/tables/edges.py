@@ -1,27 +1,27 @@
 """The edge table."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hoplane_engine.arrays import Array
 from hoplane_variants.errors import DataError
 from hoplane_variants.tables import names
 from hoplane_variants.tables.files import read_table
-from hoplane_variants.tables.ids import holds_ids, positions, skip
+from hoplane_variants.tables.ids import count_ids, holds_ids, positions, skip
 from hoplane_variants.tables.options import TableOptions
-from hoplane_variants.tables.table import Field, brief, describe, flags, select_one
+from hoplane_variants.tables.table import Field, brief, describe, select_one
 
 
 def read_edges(path: Path, ids: Any, options: TableOptions, notes: list[str]) -> Array:
     """Return [2, edges] positions in `ids`."""
 
     def is_data(cells: list[str]) -> bool | None:
-        known = flags(pc.is_in(pa.array(cells, pa.large_string()), ids)).sum()
+        known = count_ids(pa.array(cells, pa.large_string()), ids)
         if known > 1:
             return True
         return None if any(map(names.is_usual, cells)) or known else not _are_words(cells)
@@ -33,7 +33,8 @@ def read_edges(path: Path, ids: Any, options: TableOptions, notes: list[str]) ->
     if ignored := [field.name for field in fields if field not in (source, target)]:
         notes.append(f"Edge columns ignored: {brief(ignored)}")
 
-    edge_index = np.stack([positions(source, ids), positions(target, ids)])
+    with ThreadPoolExecutor() as pool:
+        edge_index = np.stack(list(pool.map(positions, (source, target), (ids, ids))))
     unknown = edge_index.min(axis=0) < 0
     culprit = target if unknown.any() and edge_index[0, unknown.argmax()] >= 0 else source
     skip(culprit, unknown, "is not a node", "unknown-edges", options, notes)

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -106,7 +106,7 @@ def _delimited(
                 raise DataError(dialect.ragged(row, form.width)) from None
         raise
     empty = [pa.array([], pa.large_string())] * form.width
-    texts = [pc.utf8_trim_whitespace(column) for column in (table.columns if table else empty)]
+    texts = [_trim(column) for column in (table.columns if table else empty)]
     holds_anything = np.zeros(len(texts[0]), bool)
     for text in texts:
         holds_anything |= flags(pc.not_equal(text, ""))
@@ -149,12 +149,19 @@ def _parse(path: Path, form: dialect.Dialect, options: TableOptions) -> Any:
     )
 
 
+def _trim(text: Any) -> Any:
+    """Most columns are plain ASCII, which trims several times as fast."""
+    is_ascii = pc.all(pc.string_is_ascii(text)).as_py()
+    return (pc.ascii_trim_whitespace if is_ascii else pc.utf8_trim_whitespace)(text)
+
+
 def _clean(column: Any, options: TableOptions) -> Any:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if column.type in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
-        column = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
-        column = pc.if_else(pc.is_in(column, pa.array(options.nulls)), None, column)
+        column = _trim(column.cast(pa.large_string()))
+        is_null = reduce(pc.or_, (pc.equal(column, null) for null in options.nulls))
+        column = pc.if_else(is_null, None, column) if pc.any(is_null).as_py() else column
     elif pa.types.is_floating(column.type):
         column = column.cast(pa.float32()) if column.type == pa.float16() else column
         column = pc.if_else(pc.is_nan(column), None, column)

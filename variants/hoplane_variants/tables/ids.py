@@ -83,7 +83,12 @@ def holds_ids(field: Field, ids: Any) -> bool:
     if not (field.is_text or pa.types.is_integer(field.values.type)):
         return False
     sample = field.values[:: max(len(field.values) // _SAMPLE_ROWS, 1)].cast(pa.large_string())
-    return bool(2 * flags(pc.is_in(sample, ids)).sum() > len(sample))
+    return 2 * count_ids(sample, ids) > len(sample)
+
+
+def count_ids(few: Any, ids: Any) -> int:
+    """How many of a `few` texts are ids. Only the few are hashed."""
+    return int(flags(pc.is_in(few, ids.filter(pc.is_in(ids, few)))).sum())
 
 
 def line_up(

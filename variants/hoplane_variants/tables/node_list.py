@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hoplane_engine.arrays import Rows
 from hoplane_variants.tables import names
 from hoplane_variants.tables.files import read_table
-from hoplane_variants.tables.ids import find_id, positions
+from hoplane_variants.tables.ids import count_ids, find_id, positions
 from hoplane_variants.tables.options import TableOptions
 
 
@@ -18,7 +17,7 @@ def read_node_list(path: Path, ids: Any, options: TableOptions) -> Rows:
     """Each listed node's position in `ids`, repeats included."""
 
     def is_data(cells: list[str]) -> bool | None:
-        if len(cells) == 1 and pc.index(ids, pa.scalar(cells[0], ids.type)).as_py() >= 0:
+        if len(cells) == 1 and count_ids(pa.array(cells, ids.type), ids):
             return True
         return False if any(map(names.is_usual, cells)) else None
 
