@@ -44,7 +44,8 @@ def add_variant(
         raise ModelError(
             f"the model must give one logit for each of {brief(manifest.task.classes)}"
         )
-    features = read_columns(columns, manifest.inputs.feature_names)
+    names = manifest.inputs.feature_names
+    features = read_columns(columns, names)
     name = name or f"{model.network.name}-added{len(features)}"
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
         raise SettingsError(f"--name must be letters, digits, '.', '_' and '-', not {name!r}")
@@ -52,8 +53,8 @@ def add_variant(
         raise SettingsError(f"the bundle has a variant {name} already; choose another --name")
 
     with BundleWriter(out) as writer:
-        for note in model.notes:
-            progress.say(note)
+        reads = brief([names[feature] for feature in features])
+        progress.say("\n".join([*model.notes, f"Columns  {len(features):,}: {reads}"]))
         backend, adjacency = CpuBackend(), bundle.graph().adjacencies[ADJACENCY]
         raw = arrays[layout.RAW_FEATURES]
         given = AsGiven.check(model, raw, manifest.inputs, features, adjacency, backend)
@@ -80,22 +81,21 @@ def read_columns(path: Path, names: list[str]) -> Array:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeError:
         raise DataError(f"{path} is not UTF-8 text") from None
-    by_name = {name: index for index, name in enumerate(names)}
+    by_name = {fold(name): index for index, name in enumerate(names)}
+    if not any(map(str.isdigit, names)):  # else a number is a name, and never also a position
+        by_name |= {str(index): index for index in range(len(names))}
     features = []
     for number, line in enumerate(lines, start=1):
         cells = (
             [line] if fold(line) in by_name else next(csv.reader([line], skipinitialspace=True), [])
         )
         for cell in filter(None, map(fold, cells)):
-            if cell in by_name:
-                features.append(by_name[cell])
-            elif re.fullmatch(r"[0-9]{1,9}", cell) and int(cell) < len(names):
-                features.append(int(cell))
-            else:
+            if cell not in by_name:
                 raise DataError(
-                    f"{path}, line {number}: {cell[:80]!r} is neither a position below "
-                    f"{len(names)} nor a feature; they are {brief(names)}"
+                    f"{path}, line {number}: {cell[:80]!r} is none of the {len(names)} "
+                    f"features, which are {brief(names)}"
                 )
+            features.append(by_name[cell])
     return np.array(features, np.int64)
 
 
