@@ -53,7 +53,7 @@ def score(
     ids = _ids(engine.bundle)
     n_id = np.arange(len(ids), dtype=np.int32)
     if nodes:
-        n_id = read_node_list(nodes, ids.cast(pa.large_string()), options)
+        n_id = read_node_list(nodes, ids.cast(pa.large_string()), options, progress)
 
     is_csv = out.suffix.lower() == ".csv"
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -51,6 +51,8 @@ class Manifest(Record):
     """The user's own model. Without one, validation picks the reference."""
     own_split: bool
     """Whether the user chose the validation nodes, and so can have kept a model off them."""
+    stop_from_training: bool
+    """Whether the early-stopping nodes were among the data's training nodes."""
     variants: Annotated[tuple[Variant, ...], Field(min_length=1)]
     build: dict[str, JsonValue]
     """The settings of the build, for the record."""

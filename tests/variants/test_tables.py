@@ -15,6 +15,7 @@ from hoplane_engine.errors import FeatureError, HoplaneError
 from hoplane_profiler.report import stored_report
 from hoplane_variants.data.split import make_split
 from hoplane_variants.tables.graph import read_tables
+from hoplane_variants.tables.node_list import read_node_list
 from hoplane_variants.tables.options import TableOptions
 from tests.support import Transcript, build
 
@@ -128,6 +129,9 @@ AS_SAVED = {
     "padded titles": [["Accounts"] + [""] * 8, ["Exported", "2024"] + [""] * 7, [""] * 9, *NODES],
     "sep line": "sep=;\n" + text(NODES, delimiter=";"),
     "trailing separator": [[*row, ""] for row in NODES],
+    "R row names": [NODES[0], *([i, *row] for i, row in enumerate(NODES[1:], 1))],
+    "separator after data only": [NODES[0], *([*row, ""] for row in NODES[1:])],
+    "NumPy header": "# " + text(NODES),
     "pandas index": [["" if i == 0 else str(i - 1), *row] for i, row in enumerate(NODES)],
     "N/A for empty": edited(NODES, 6, "amount", "N/A"),
     "days first": mapped("joined", lambda v: f"{date.fromisoformat(v):%d/%m/%Y}"),
@@ -236,6 +240,12 @@ def test_parquet_with_64_bit_ids_and_list_columns(read):
         ({"nodes": edited(NODES, 7, "split", "trian")}, "line 8.*'trian'"),
         ({"nodes": [*NODES[:50], NODES[50][:-1], *NODES[51:]]}, "line 51 has 8 cells"),
         ({"nodes": [*NODES, ["Total", "", "9"] + [""] * 6]}, "row of totals"),
+        ({"nodes": edited(NODES, 1, "amount", "?")[1:]}, "whether the first row is a header: '.'"),
+        ({"edges": [["u900", "u901"], *EDGES[1:]]}, "line 1.*'u900' is not a node"),
+        ({"edges": "%%MatrixMarket matrix\n2 2 1\n1 2\n"}, "MatrixMarket"),
+        ({"nodes": edited(NODES, 7, "label", "-1")}, "line 8.*--null-values"),
+        ({"nodes": [*NODES[:5], [""] * 9, *NODES[5:]], "id_column": "row"}, "before line 7"),
+        ({"nodes": {"vector": [{"size": 1}], "label": [1]}}, "--id-column"),
         ({"nodes": NODES[:1]}, "no rows"),
         ({"nodes": ""}, "empty"),
         ({"nodes": b"PK\x03\x04"}, "workbook"),
@@ -397,3 +407,97 @@ def test_real_tables_build_as_they_are(
     )
     assert report.variants[0].test_score > least_score
     assert len(Engine.open(bundle.path).predict([node], report.reference).labels) == 1
+
+
+ORDER = np.random.default_rng(0).permutation(60).tolist()
+NUMBERED = [["account_id", "size"], *([node, node % 4] for node in range(60))]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [["id", "account_id", "label"], *([i, node, node % 3] for i, node in enumerate(ORDER))],
+        [["", "user_id", "label"], *([i, node, node % 3] for i, node in enumerate(ORDER))],
+        [["label", "user"], *([node % 3, node] for node in ORDER)],
+        [["", "label"], *([node, node % 3] for node in ORDER)],
+        [[node, f"{node % 3:.18e}"] for node in ORDER],
+        {"label": [node % 3 for node in ORDER], "user_id": ORDER},
+    ],
+    ids=range(6),
+)
+def test_a_shuffled_labels_file_is_joined_by_the_right_column(read, labels):
+    assert read(NUMBERED, "5,6\n", labels=labels).labels.y.tolist() == [0, 1, 2] * 20
+
+
+def test_ids_that_do_not_match_are_refused_and_never_matched_by_row(read):
+    with pytest.raises(HoplaneError, match="--skip unknown-ids"):
+        read(NUMBERED, "5,6\n", labels=[["user_id", "label"], *([f"U{n}", n % 3] for n in ORDER)])
+
+
+def test_a_first_label_that_occurs_once_is_no_header(read):
+    labels = [[node, "ring" if i == 0 else "ab"[i % 2]] for i, node in enumerate(IDS[6:])]
+    data = read(columns(NODES, "id", "amount"), labels=labels)
+    assert data.labels.classes[data.labels.y[6]] == "ring"
+
+
+def test_empty_labels_in_a_file_without_ids_keep_their_rows(read):
+    data = read(
+        columns(NODES, "id", "amount"), labels=columns(edited(NODES, 1, "label", ""), "label")
+    )
+    assert data.labels.y.tolist() == [-1, *read().labels.y[1:]]
+
+
+def test_a_frame_index_yields_to_the_real_id(read):
+    rows = ([i, node, node % 4, node % 3] for i, node in enumerate(ORDER))
+    assert read([["", "user", "size", "label"], *rows], "5,6\n").ids == list(map(str, ORDER))
+
+
+def test_header_yes_spares_an_edge_list_that_evidently_has_none(read):
+    assert contents(read(edges=EDGES[1:], header="yes")) == contents(read())
+
+
+def test_copies_of_the_label_and_split_with_gaps_stay_out(read, tmp_path):
+    rows = [["id", "size", "label", "verdict", "copy", "is_val", "is_test"]]
+    for i in range(120):
+        rows.append(
+            [
+                i,
+                i % 7,
+                "?",
+                "fraud" * (i % 2),
+                "" if i % 9 == 0 else i % 2,
+                int(i >= 100),
+                int(80 <= i < 100),
+            ]
+        )
+    data = read(rows, "5,6\n", labels=[["id", "label"], *([i, i % 2] for i in range(120))])
+    assert data.masks["train_mask"].sum() == 80
+    assert build(data, tmp_path / "b").manifest.inputs.feature_names == ["size"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "57\n99\n31",
+        "57,99,31\n",
+        "57 99 31",
+        "account\n57\n99\n31\n",
+        '"","x"\n"1",57\n"2",99\n"3",31\n',
+        ",account\n0,57\n1,99\n2,31\n",
+        "57,vip\n99,std\n31,std\n",
+        "visits,ID\n1,57\n2,99\n3,31\n",
+        ("5x7\n99\n31\n", "'5x7' is not a node"),
+        ("rank,account\n1,57\n2,99\n", "--id-column"),
+    ],
+)
+def test_lists_of_nodes(tmp_path, content):
+    def nodes(text):
+        (tmp_path / "list").write_text(text)
+        ids = pa.array(map(str, range(100)), pa.large_string())
+        return read_node_list(tmp_path / "list", ids, TableOptions(), Transcript()).tolist()
+
+    if isinstance(content, str):
+        assert nodes(content) == [57, 99, 31]
+    else:
+        with pytest.raises(HoplaneError, match=content[1]):
+            nodes(content[0])

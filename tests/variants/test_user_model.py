@@ -64,7 +64,7 @@ def test_a_graphsage_and_a_gin_give_pygs_logits_over_http(data, tmp_path):
         torch.save(model.state_dict(), tmp_path / "model.pt")
         built = hoplane("build", "graph.pt", "--model", "model.pt", "--out", name, cwd=tmp_path)
         assert built.returncode == 0, built.stderr
-        assert "act='relu'" in built.stderr
+        assert "Assumed  act='relu', act_first=False, norm=None" in built.stderr
     with serving("sage", "gin", cwd=tmp_path) as (url, _), Client(url) as client:
         for name, logits in expected.items():
             answer = client.predict(
@@ -225,8 +225,12 @@ def test_add_serves_and_bounds_a_variant_trained_elsewhere(data, tmp_path):
         engine.predict(range(300), "gin-added3-fp32").logits, logits, atol=1e-4
     )
     *old, new, _ = stored_report(engine.bundle).variants
-    assert [(v.name, v.val_score) for v in old] == [(v.name, v.val_score) for v in before.variants]
-    assert new.val_score == (logits.argmax(1) == data.y.numpy())[100:200].sum()
+    assert [(v.name, v.test_score) for v in old] == [
+        (v.name, v.test_score) for v in before.variants
+    ]
+    stop, val = (engine.bundle.files.arrays[f"source/{part}.npy"] for part in ("stop", "val"))
+    assert sorted([*stop, *val]) == list(range(100, 200))  # calibrated off its training nodes
+    assert new.val_score == round(100 * (logits.argmax(1) == data.y.numpy())[val].mean(), 3)
     assert new.features == ("x[23]", "x[21]", "x[22]")
 
 

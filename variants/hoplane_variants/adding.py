@@ -16,7 +16,7 @@ from hoplane_engine.schema import fold
 from hoplane_engine.writer import BundleWriter
 from hoplane_variants.as_given import AsGiven
 from hoplane_variants.data.labels import Labels
-from hoplane_variants.data.split import PARTS, Split
+from hoplane_variants.data.split import Split, stop_from_validation
 from hoplane_variants.errors import DataError, ModelError, SettingsError
 from hoplane_variants.packing import ADJACENCY, calibrated, publish
 from hoplane_variants.settings import Settings
@@ -38,8 +38,10 @@ def add_variant(
     progress: Progress = SILENT,
 ) -> Bundle:
     manifest, arrays = bundle.manifest, bundle.files.arrays
-    y, split = arrays[layout.LABELS], Split(*(arrays[layout.split_nodes(part)] for part in PARTS))  # type: ignore[arg-type]
-    _check_split(bundle, split, held_out)
+    y = arrays[layout.LABELS]
+    split = _split_for_outside_model(bundle, held_out, progress)
+    if manifest.own_split:
+        manifest = manifest.model_copy(update={"stop_from_training": False})
     if model.classes(Labels(y, manifest.task.classes)) != manifest.task.classes:
         raise ModelError(
             f"the model must give one logit for each of {brief(manifest.task.classes)}"
@@ -62,7 +64,7 @@ def add_variant(
             given.compare(model.expected_logits, writer)
         for file, weights in bundle.files.weights.items():
             writer.put_weights(file, weights)
-        for file, array in arrays.items():
+        for file, array in (arrays | split.files()).items():
             if not file.startswith(_MEASURED):
                 writer.put_array(file, array)
 
@@ -99,12 +101,24 @@ def read_columns(path: Path, names: list[str]) -> Array:
     return np.array(features, np.int64)
 
 
-def _check_split(bundle: Bundle, split: Split, held_out: bool) -> None:
+def _split_for_outside_model(bundle: Bundle, held_out: bool, progress: Progress) -> Split:
+    manifest, split = bundle.manifest, Split.from_files(bundle.files.arrays)
     if not len(split.val):
         raise DataError(f"{bundle.path} has no validation nodes to profile a variant on")
-    if not (bundle.manifest.own_split or held_out):
+    if not (manifest.own_split or held_out):
         raise DataError(
             f"the build chose the validation nodes of {bundle.path}, so the model may have been "
             "trained on them, and its max_loss would be too low. Build with your own split; or "
             f"train on the rows in {layout.split_nodes('train')} alone, and pass --held-out"
         )
+    if not (manifest.own_split and manifest.stop_from_training):
+        return split
+    # The model was trained on the early-stopping nodes, which would leave it overconfident.
+    labels = Labels(bundle.files.arrays[layout.LABELS], manifest.task.classes)
+    val, stop = map(np.sort, stop_from_validation(split.val, labels, np.random.default_rng(0)))
+    if not len(stop):
+        raise DataError(f"{bundle.path} has too few validation nodes to calibrate a variant on")
+    progress.say(
+        f"{len(stop):,} validation nodes now calibrate; the scores are on the other {len(val):,}"
+    )
+    return Split(np.union1d(split.train, split.stop), stop, val, split.test)

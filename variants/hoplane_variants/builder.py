@@ -16,7 +16,7 @@ from hoplane_engine.writer import BundleWriter
 from hoplane_variants import thresholds
 from hoplane_variants.as_given import AsGiven
 from hoplane_variants.data.dataset import Dataset
-from hoplane_variants.data.split import PARTS, is_own
+from hoplane_variants.data.split import is_own
 from hoplane_variants.errors import ModelError
 from hoplane_variants.packing import ADJACENCY, calibrated, publish
 from hoplane_variants.preparation import Prepared, prepare
@@ -50,6 +50,7 @@ def build_bundle(
             task=data.task,
             reference=variants[0].name if master else None,
             own_split=is_own(dataset, settings.split),
+            stop_from_training=data.split.stop_from_training,
             variants=tuple(variants),
             build=settings.model_dump(mode="json", exclude_defaults=True),
         )
@@ -61,7 +62,7 @@ def build_bundle(
 def _put_source(writer: BundleWriter, data: Prepared, ids: list[str] | None) -> None:
     writer.put_adjacency(ADJACENCY, data.edges.adjacency)
     files = {layout.RAW_FEATURES: data.x, layout.LABELS: data.labels.y}
-    files |= {layout.split_nodes(part): getattr(data.split, part) for part in PARTS}
+    files |= data.split.files()
     for name, array in (files | (id_files(ids) if ids else {})).items():
         writer.put_array(name, array)
 

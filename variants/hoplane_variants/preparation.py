@@ -6,16 +6,16 @@ import numpy as np
 
 from hoplane_engine.arrays import Array, Rows
 from hoplane_engine.node_ids import digests
-from hoplane_engine.schema import Column, Schema
+from hoplane_engine.schema import Schema
 from hoplane_engine.task import Task
 from hoplane_variants.data.dataset import Dataset
 from hoplane_variants.data.edges import Edges, connect
 from hoplane_variants.data.labels import Labels
+from hoplane_variants.data.leaks import without_label_copies
 from hoplane_variants.data.split import Split, is_own, make_split
-from hoplane_variants.errors import DataError, ModelError
+from hoplane_variants.errors import ModelError
 from hoplane_variants.objective import make_task
 from hoplane_variants.settings import Settings
-from hoplane_variants.tables.table import brief
 from hoplane_variants.user_model import UserModel
 
 MAX_ONE_HOT = 256
@@ -49,7 +49,7 @@ def prepare(dataset: Dataset, settings: Settings, master: UserModel | None) -> P
     fitting = np.sort(rng.permutation(split.train)[:_MAX_FITTING_NODES])
     if master is None:
         if dataset.features_are_guessed:
-            x, schema = _without_label_copies(x, schema, labels, fitting, notes)
+            x, schema = without_label_copies(x, schema, labels, fitting, notes)
         schema = _fit(schema, x[fitting])
 
     directed = False if settings.directed is None and dataset.is_undirected else settings.directed
@@ -97,31 +97,3 @@ def _fit(schema: Schema, training: Array) -> Schema:
             fitted["one_hot"] = tuple(sorted(commonest[counts[commonest] > 0].tolist()))
         columns.append(column.model_copy(update=fitted))
     return Schema(columns=tuple(columns))
-
-
-def _without_label_copies(
-    x: Array, schema: Schema, labels: Labels, n_id: Rows, notes: list[str]
-) -> tuple[Array, Schema]:
-    """Drop a column that is the label under other names, as `label_name` beside `label`."""
-    if labels.multilabel or len(n_id) < 10 * len(labels.classes):
-        return x, schema
-    training, y = x[n_id], labels.y[n_id]
-    _, examples, classes = np.unique(y, return_index=True, return_inverse=True)
-    follows_label = (training == training[examples][classes]).all(axis=0)
-    kept: list[Column] = []
-    copies, cells = [], np.ones(x.shape[1], bool)
-    for column, span in zip(schema.columns, schema.spans, strict=True):
-        varies = len(np.unique(training[examples, span])) > 1
-        if column.size == 1 and follows_label[span.start] and varies:
-            copies.append(column.name)
-            cells[span] = False
-        else:
-            kept.append(column)
-    if not copies:
-        return x, schema
-    if not kept:
-        raise DataError(f"every feature column repeats the label: {brief(copies)}")
-    notes.append(
-        f"Not features (they repeat the label; --feature-columns overrides): {brief(copies)}"
-    )
-    return x[:, cells], Schema(columns=tuple(kept))

@@ -70,7 +70,8 @@ class UserModel:
     ) -> Self:
         state, given = _state_dict(path), _parse_arguments(arguments)
         family, read = _read_arguments(state)
-        assumed = {"act": "relu", "act_first": False} | _ASSUMED[family]
+        usual = {"act": "relu", "act_first": False, "norm": None, "jk": "last"} | _ASSUMED[family]
+        assumed = {name: value for name, value in usual.items() if name not in read}
         if unknown := given.keys() - read.keys() - assumed.keys() - _OTHER_ARGUMENTS:
             raise ModelError(f"--model-args: {family.model_class.__name__} has no {min(unknown)!r}")
         try:
@@ -85,7 +86,7 @@ class UserModel:
             raise ModelError(
                 f"{path} does not fit the model that --model-args describes: {cause}"
             ) from error
-        notes = [f"Model    {family.model_class.__name__}, from its weights: {_show(read | given)}"]
+        notes = [f"Model    {family.model_class.__name__}, from its weights: {_show(read)}"]
         if unsaid := {name: value for name, value in assumed.items() if name not in given}:
             notes.append(
                 f"Assumed  {_show(unsaid)}; --model-args changes them, --check-logits tests them"
@@ -142,8 +143,6 @@ def _read_arguments(state: dict[str, Any]) -> tuple[type[Network], dict[str, Any
         "hidden_channels": weights[0].shape[0],
         "num_layers": len(weights),
         "out_channels": len(weights[-1] if head is None else head),
-        "jk": None if head is None else "last" if head.shape[1] == len(weights[-1]) else "cat",
-        "norm": None,
     }
     norm_keys = " ".join(key for key in state if "norms." in key)
     for sign, norm in (
@@ -151,7 +150,9 @@ def _read_arguments(state: dict[str, Any]) -> tuple[type[Network], dict[str, Any
         ("mean_scale", "graph_norm"),
         ("running_mean", "batch_norm"),
     ):
-        read["norm"] = norm if sign in norm_keys else read["norm"]
+        read |= {"norm": norm} if sign in norm_keys else {}
+    if head is None or head.shape[1] != len(weights[-1]):
+        read["jk"] = None if head is None else "cat"
     if family is Sage:
         read["root_weight"] = "convs.0.lin_r.weight" in state
         read["bias"] = "convs.0.lin_l.bias" in state

@@ -1,10 +1,13 @@
 """Which nodes train, stop the training, bound the loss, and test."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 
+from hoplane_engine import layout
 from hoplane_engine.arrays import Array, Rows
 from hoplane_variants.data.dataset import MASKS, Dataset
 from hoplane_variants.data.labels import Labels
@@ -12,7 +15,7 @@ from hoplane_variants.errors import DataError
 from hoplane_variants.settings import Shares, SplitChoice
 
 DEFAULT_SHARES = (0.5, 0.25, 0.25)
-PARTS = ("train", "stop", "val", "test")
+_PARTS = ("train", "stop", "val", "test")
 
 _SPARE_TRAINING_NODES = 500
 _MAX_STOP_NODES = 20_000
@@ -27,6 +30,15 @@ class Split:
     val: Rows
     test: Rows
     origin: str = ""
+    stop_from_training: bool = False
+
+    @classmethod
+    def from_files(cls, arrays: Mapping[str, Array]) -> Self:
+        train, stop, val, test = (arrays[layout.split_nodes(part)] for part in _PARTS)
+        return cls(train, stop, val, test)
+
+    def files(self) -> dict[str, Array]:
+        return {layout.split_nodes(part): getattr(self, part) for part in _PARTS}
 
 
 def is_own(dataset: Dataset, choice: SplitChoice) -> bool:
@@ -58,19 +70,23 @@ def make_split(dataset: Dataset, choice: SplitChoice, seed: int, pretrained: boo
         raise DataError(
             f"the label has one class: every training node is {only}, and a classifier needs two"
         )
-    if not pretrained and len(train) >= min(_SPARE_TRAINING_NODES, len(val)):
+    if spares := not pretrained and len(train) >= min(_SPARE_TRAINING_NODES, len(val)):
         share = min(0.15, _MAX_STOP_NODES / max(len(train), 1))
         train, stop, _ = _stratified(train, labels, (1 - share, share, 0), rng)
     else:
-        share = min(0.25, _MAX_STOP_NODES / max(len(val), 1))
-        val, stop, _ = _stratified(val, labels, (1 - share, share, 0), rng)
+        val, stop = stop_from_validation(val, labels, rng)
     if not (len(train) and len(stop) and len(val)):
         raise DataError(
             f"too few labelled nodes: the split leaves {len(train)} to train on, "
             f"{len(stop)} for early stopping and {len(val)} for validation"
         )
     train, stop, val, test = (np.sort(part).astype(np.int32) for part in (train, stop, val, test))
-    return Split(train, stop, val, test, origin)
+    return Split(train, stop, val, test, origin, spares)
+
+
+def stop_from_validation(val: Array, labels: Labels, rng: np.random.Generator) -> list[Array]:
+    share = min(0.25, _MAX_STOP_NODES / max(len(val), 1))
+    return _stratified(val, labels, (1 - share, share, 0), rng)[:2]
 
 
 def _ends(shares: Shares, count: int) -> Array:

@@ -1,5 +1,6 @@
 """The edge table."""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,19 +13,31 @@ from hoplane_engine.arrays import Array
 from hoplane_variants.errors import DataError
 from hoplane_variants.tables import names
 from hoplane_variants.tables.files import read_table
+from hoplane_variants.tables.header import is_unnamed, is_value
 from hoplane_variants.tables.ids import count_ids, holds_ids, positions, skip
+from hoplane_variants.tables.nodes import NodeTable
 from hoplane_variants.tables.options import TableOptions
 from hoplane_variants.tables.table import Field, brief, describe, select_one
 
 
-def read_edges(path: Path, ids: Any, options: TableOptions, notes: list[str]) -> Array:
-    """Return [2, edges] positions in `ids`."""
+def read_edges(path: Path, table: NodeTable, options: TableOptions, notes: list[str]) -> Array:
+    """Return [2, edges] rows of `table`."""
+    ids = table.ids
+    nodes_are_unnamed = table.main[0].origin.has_header and is_unnamed([f.name for f in table.main])
 
     def is_data(cells: list[str]) -> bool | None:
+        if is_unnamed(cells) and nodes_are_unnamed:
+            return False
+        if is_unnamed(cells):
+            notes.append(f"{path} starts with the edge 0,1; --header yes makes that a header")
         known = count_ids(pa.array(cells, pa.large_string()), ids)
         if known > 1:
             return True
-        return None if any(map(names.is_usual, cells)) or known else not _are_words(cells)
+        if known or any(map(names.is_usual, cells)):
+            return None
+        # Two unknown nodes, or two names? An id has the form of other ids.
+        forms = {_form(node) for node in ids[:1000].to_pylist()}
+        return any(_form(cell) in forms or is_value(cell) for cell in cells)
 
     fields = read_table(path, options, is_data)
     source, target = _endpoints(fields, ids, options)
@@ -41,8 +54,8 @@ def read_edges(path: Path, ids: Any, options: TableOptions, notes: list[str]) ->
     return edge_index[:, ~unknown] if unknown.any() else edge_index
 
 
-def _are_words(cells: list[str]) -> bool:
-    return not any(cell.lstrip("-").isdigit() for cell in cells)
+def _form(text: str) -> str:
+    return re.sub(r"\d+", "0", text)
 
 
 def _endpoints(fields: Sequence[Field], ids: Any, options: TableOptions) -> tuple[Field, Field]:

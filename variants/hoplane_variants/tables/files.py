@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, reduce
 from itertools import islice
@@ -17,6 +17,7 @@ import pyarrow.parquet
 
 from hoplane_variants.errors import DataError
 from hoplane_variants.tables import dialect, numbers
+from hoplane_variants.tables.header import IsData
 from hoplane_variants.tables.options import TableOptions
 from hoplane_variants.tables.table import Field, Origin, flags
 
@@ -27,7 +28,7 @@ _LONGEST_LINE = 1 << 22
 def read_table(
     path: Path,
     options: TableOptions,
-    is_data: Callable[[list[str]], bool | None] = lambda cells: None,
+    is_data: IsData = lambda cells: None,
 ) -> list[Field]:
     if not path.exists():
         raise DataError(f"there is no file {path}")
@@ -81,16 +82,14 @@ def _lines(path: Path, options: TableOptions) -> Iterator[Iterator[str]]:
         yield iter(lambda: text.readline(_LONGEST_LINE), "")
 
 
-def _delimited(
-    path: Path, options: TableOptions, is_data: Callable[[list[str]], bool | None]
-) -> list[Field]:
+def _delimited(path: Path, options: TableOptions, is_data: IsData) -> list[Field]:
     with _lines(path, options) as lines:
         head = []
         for line in islice(lines, _SAMPLE_LINES):
             if len(line) == _LONGEST_LINE:
                 raise DataError(f"a line is longer than the limit of {_LONGEST_LINE:,} characters")
             head.append(line)
-    form = dialect.sniff(head, options.header, options.column_names, options.nulls, is_data)
+    form = dialect.sniff(head, options, is_data)
 
     def data_rows() -> Iterator[dialect.Record]:
         """Arrow does not number lines, so an error reads the file again."""
@@ -119,6 +118,7 @@ def _delimited(
         has_header=form.header is not None,
         locate=lambda row: f"line {next(islice(data_rows(), row, None)).first_line}",
         decimal=cache(lambda: options.decimal or numbers.evident_mark(columns, form.delimiter)),
+        is_filled=holds_anything,
         notes=tuple(f"Skipped above the table in {path}: {title[:80]!r}" for title in form.titles),
     )
     names = form.header or [str(position) for position in range(form.width)]

@@ -3,14 +3,14 @@
 import numpy as np
 
 from hoplane_engine.arrays import Array
-from hoplane_engine.schema import Schema, fold
+from hoplane_engine.schema import BOOLEANS, Schema, fold
 from hoplane_variants.data.dataset import Dataset
 from hoplane_variants.errors import DataError, SettingsError
 from hoplane_variants.tables import names, targets
 from hoplane_variants.tables.edges import read_edges
 from hoplane_variants.tables.features import read_features
+from hoplane_variants.tables.header import is_value
 from hoplane_variants.tables.nodes import NodeTable, read_nodes
-from hoplane_variants.tables.numbers import is_plain
 from hoplane_variants.tables.options import TableOptions
 from hoplane_variants.tables.table import Field, brief, describe, select, select_one
 
@@ -20,7 +20,7 @@ def read_tables(options: TableOptions, needs_labels: bool = True) -> Dataset:
         raise SettingsError("give DATA, or both --nodes FILE and --edges FILE")
     notes: list[str] = []
     table = read_nodes(path, options, notes)
-    edge_index = read_edges(options.edges, table.ids, options, notes)
+    edge_index = read_edges(options.edges, table, options, notes)
     _refuse_total_row(table, edge_index)
 
     def chosen(spec: str | None, option: str, home: list[Field]) -> list[Field]:
@@ -45,7 +45,15 @@ def read_tables(options: TableOptions, needs_labels: bool = True) -> Dataset:
     reserved = {*table.keys, *label_fields, *split_fields}
     if clash := [field for field in (*named_features, *categorical) if field in reserved]:
         raise DataError(f"column {clash[0].name!r} is the id, the label or the split: no feature")
-    unwanted = {*reserved, *excluded, None if named_features else time_field}
+    unwanted = {*reserved, *excluded}
+    if not named_features:
+        label_names = {"label", "labels", *(fold(field.name) for field in label_fields)}
+        namesakes = [f for f in free if f not in unwanted and fold(f.name) in label_names]
+        if namesakes:
+            notes.append(
+                f"Not features (named like the label): {brief([f.name for f in namesakes])}"
+            )
+        unwanted |= {*namesakes, *filter(None, [time_field])}
     candidates = named_features or [*table.main, *table.features]
     x, columns, left_out = read_features(
         [field for field in candidates if field not in unwanted],
@@ -74,7 +82,7 @@ def _split(
     """The masks, and every column that looks like a split: none of them may be a feature."""
     columns = [field for field in free if targets.is_split(field)]
     flags = {mask: field for field in free if (mask := names.mask_named(field.name))}
-    flags = flags if "train_mask" in flags else {}
+    flags = flags if flags.keys() - {"val_mask"} else {}  # `is_valid` alone is a feature
     lookalikes = [*columns, *flags.values()]
     if options.split_column:
         columns = [select_one(options.split_column, "--split-column", table.main, table.fields)]
@@ -86,7 +94,10 @@ def _split(
         notes.append(f"The split is {brief([field.name for field in used])}")
     if columns:
         return targets.read_split(columns[0]), [*columns, *lookalikes]
-    return {mask: targets.read_mask(field) for mask, field in flags.items()}, lookalikes
+    masks = {mask: targets.read_mask(field) for mask, field in flags.items()}
+    if masks and "train_mask" not in masks:
+        masks["train_mask"] = ~np.any(list(masks.values()), axis=0)
+    return masks, lookalikes
 
 
 def _find_label(table: NodeTable, free: list[Field], required: bool) -> list[Field]:
@@ -111,16 +122,11 @@ def _find_label(table: NodeTable, free: list[Field], required: bool) -> list[Fie
 
 def _starts_with_number(field: Field) -> bool:
     cells = field.values.drop_null()[:20].to_pylist()
-    return not cells or any(is_plain(cell.replace(",", ".")) for cell in cells)
+    return not cells or any(is_value(cell) and fold(cell) not in BOOLEANS for cell in cells)
 
 
 def _refuse_total_row(table: NodeTable, edge_index: Array) -> None:
     last = len(table.ids) - 1
-    is_total = fold(table.ids[last].as_py()).rstrip(":") in (
-        "total",
-        "totals",
-        "grand total",
-        "sum",
-    )
+    is_total = fold(table.ids[last].as_py()).rstrip(":") in names.TOTALS
     if table.key and is_total and not (edge_index == last).any():
         raise table.key.fault(np.arange(last + 1) == last, "starts a row of totals; remove it")

@@ -1,4 +1,4 @@
-"""The id column, and the other files' rows lined up with it."""
+"""The id column, and finding ids in other columns."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hoplane_engine.arrays import Array
-from hoplane_engine.schema import fold
 from hoplane_variants.errors import DataError
 from hoplane_variants.tables import names
 from hoplane_variants.tables.cells import as_text
 from hoplane_variants.tables.options import TableOptions
-from hoplane_variants.tables.table import Field, describe, flags, select_one
+from hoplane_variants.tables.table import Field, describe, flags, matching, select_one
 
 _SAMPLE_ROWS = 2_000
 
@@ -25,11 +24,15 @@ def find_id(fields: Sequence[Field], options: TableOptions) -> Field | None:
     if options.id_column:
         return select_one(options.id_column, "--id-column", fields)
     if not fields[0].origin.has_header:
-        return fields[0] if _could_be_id(fields[0]) else None
+        return fields[0] if could_be_id(fields[0]) else None
+    # A frame's index yields to the column after it, unless it holds more than row numbers.
+    has_index = len(fields) > 1 and names.is_frame_index(fields[0].name)
+    is_counted = has_index and _is_row_counter(fields[0])
     tests = (
         lambda field: names.is_one_of(field.name, names.IDS),
-        lambda field: names.is_id(field.name) and _could_be_id(field),
-        lambda field: field is fields[0] and _could_be_id(field),
+        lambda field: names.is_id(field.name) and could_be_id(field),
+        lambda field: field is fields[is_counted] and could_be_id(field),
+        lambda field: field is fields[0] and could_be_id(field),
     )
     for test in tests:
         if len(found := list(filter(test, fields))) == 1:
@@ -42,11 +45,22 @@ def find_id(fields: Sequence[Field], options: TableOptions) -> Field | None:
     )
 
 
-def _could_be_id(field: Field) -> bool:
-    if field.is_list or 2 * field.distinct <= field.filled:
+def could_be_id(field: Field) -> bool:
+    kind = field.values.type
+    is_plain = (
+        field.is_text
+        or pa.types.is_integer(kind)
+        or pa.types.is_floating(kind)
+        or pa.types.is_decimal(kind)
+    )
+    if not is_plain or 2 * field.distinct <= field.filled:
         return False
-    text = field.values.cast(pa.large_string())
-    return not pc.any(pc.match_substring_regex(text, r"^-?\d*[.,]\d*[1-9]|^\[")).as_py()
+    return not matching(field.values.cast(pa.large_string()), r"^-?\d*[.,]\d*[1-9]|^\[").any()
+
+
+def _is_row_counter(field: Field) -> bool:
+    text = field.values[:_SAMPLE_ROWS].cast(pa.large_string()).to_pylist()
+    return any(text == [str(row + start) for row in range(len(text))] for start in (0, 1))
 
 
 def usable_rows(key: Field, options: TableOptions, notes: list[str]) -> Array:
@@ -89,35 +103,3 @@ def holds_ids(field: Field, ids: Any) -> bool:
 def count_ids(few: Any, ids: Any) -> int:
     """How many of a `few` texts are ids. Only the few are hashed."""
     return int(flags(pc.is_in(few, ids.filter(pc.is_in(ids, few)))).sum())
-
-
-def line_up(
-    side: list[Field],
-    key: Field | None,
-    ids: Any,
-    kept: Array,
-    options: TableOptions,
-    notes: list[str],
-) -> tuple[Array, Field | None]:
-    """Match a features or labels file to the nodes: by id if it has them, else row by row.
-
-    Return the row of it that each node takes (-1 for none), and its id column.
-    """
-    wanted = fold(key.name) if key and key.origin.has_header else None
-    named = [f for f in side if fold(f.name) == wanted or names.is_one_of(f.name, names.IDS)]
-    is_keyed = len(side) > 1 and _could_be_id(side[0]) and holds_ids(side[0], ids)
-    if not (own := named[0] if named else side[0] if is_keyed else None):
-        expected, found = len(key.values) if key else len(ids), len(side[0].values)
-        if found != expected:
-            raise DataError(
-                f"{side[0].origin.path} has {found:,} rows and no id column, so it cannot be "
-                f"matched to the {expected:,} rows of nodes. Give it an id column"
-            )
-        notes.append(f"{side[0].origin.path} has no ids, so it is matched row by row")
-        return kept, None
-    usable = usable_rows(own, options, notes)
-    nodes = positions(own.take(usable), ids)
-    skip(own.take(usable), nodes < 0, "is not a node", "unknown-ids", options, notes)
-    rows = np.full(len(ids), -1)
-    rows[nodes[nodes >= 0]] = usable[nodes >= 0]
-    return rows, own

@@ -9,6 +9,7 @@ LABELS = ("label", "labels", "class", "y", "target", "classlabel")
 SOURCES = ("source", "src", "from", "start", "head", "u", "node1", "id1")
 TARGETS = ("target", "dst", "dest", "destination", "to", "end", "tail", "v", "node2", "id2")
 SPLITS = ("split", "partition", "subset")
+TOTALS = ("total", "totals", "grand total", "sum")
 NOT_A_NUMBER = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 
 PARTS = {

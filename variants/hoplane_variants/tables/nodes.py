@@ -11,7 +11,8 @@ from hoplane_engine.schema import fold
 from hoplane_variants.errors import DataError
 from hoplane_variants.tables.cells import as_text
 from hoplane_variants.tables.files import read_table
-from hoplane_variants.tables.ids import find_id, line_up, usable_rows
+from hoplane_variants.tables.ids import find_id, usable_rows
+from hoplane_variants.tables.joining import line_up, starts_with_id
 from hoplane_variants.tables.options import TableOptions
 from hoplane_variants.tables.table import Field
 
@@ -40,6 +41,12 @@ def read_nodes(path: Path, options: TableOptions, notes: list[str]) -> NodeTable
     kept = usable_rows(key, options, notes) if key else np.arange(len(fields[0].values))
     if not len(kept):
         raise DataError(f"{path} has no rows of data")
+    is_filled = fields[0].origin.is_filled
+    if not key and is_filled is not None and not is_filled[: len(kept)].all():
+        raise DataError(
+            f"{path} has a row of empty cells before {fields[0].locate(int(is_filled.argmin()))}. "
+            "Ids are row numbers, so it matters whether that is a node: fill it in, or remove it"
+        )
     main = fields if len(kept) == len(fields[0].values) else [field.take(kept) for field in fields]
     keys = [main[fields.index(key)]] if key else []
     ids = as_text(keys[0]) if key else pa.array(kept).cast(pa.large_string())
@@ -48,10 +55,10 @@ def read_nodes(path: Path, options: TableOptions, notes: list[str]) -> NodeTable
     def joined(side_path: Path | None, role: str) -> list[Field]:
         if side_path is None or side_path == path:
             return []
-        side = read_table(side_path, options)
+        side = read_table(side_path, options, starts_with_id(ids))
         notes.extend(side[0].origin.notes)
         rows, own = line_up(side, key, ids, kept, options, notes)
-        if role == "features" and (rows < 0).any():
+        if role == "features" and own and (rows < 0).any():
             node = ids[int(rows.argmin())].as_py()
             raise DataError(f"{side_path} has no row for the node {node!r}")
         taken = {fold(field.name) for field in main}

@@ -26,6 +26,8 @@ class Origin:
     """Names a row of the file as its user would find it."""
     decimal: Callable[[], str | None]
     """The decimal mark, where the user or the file's other cells settle it."""
+    is_filled: Array | None = None
+    """For each row of the file, whether it held anything. The others were dropped."""
     notes: tuple[str, ...] = ()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from hoplane_engine.arrays import Array
-from hoplane_engine.schema import fold
+from hoplane_engine.schema import BOOLEANS, fold
 from hoplane_variants.data.labels import UNLABELLED, Labels, check_class_count, read_labels
 from hoplane_variants.errors import DataError
 from hoplane_variants.tables import cells, names
@@ -15,8 +15,8 @@ from hoplane_variants.tables.options import TableOptions
 from hoplane_variants.tables.table import Field, flags
 from hoplane_variants.tables.times import read_times
 
-_INTEGER = r"^-?(0|[1-9]\d{0,14})([.,]0*)?$"
-_FRACTION = r"^-?\d*[.,]\d*[1-9]\d*$"
+# With a leading zero or 16 digits, it is a code, and stays text.
+_NUMBER = r"^-?(0|[1-9]\d{0,14})([.,]\d*)?([eE][-+]?\d{1,2})?$"
 
 
 def read_label_columns(fields: Sequence[Field], options: TableOptions) -> Labels:
@@ -45,15 +45,15 @@ def _classes(field: Field, options: TableOptions) -> Labels:
 
     if not values:
         raise DataError(f"the data has no labels: column {field.name!r} is empty")
-    if (fraction := matching(_FRACTION)).any() and (fraction | missing | matching(_INTEGER)).all():
-        raise field.fault(rows(fraction), "is no class: labels are whole numbers or text")
-    if (matching(_INTEGER) | missing).all():
-        numbers = [
-            np.nan if gap else float(v.replace(",", "."))
-            for v, gap in zip(values, missing, strict=True)
-        ]
-        return read_labels(np.array([*numbers, np.nan])[codes], len(codes))
-    unclear = missing & np.array([fold(value) != "none" for value in values])
+    if (matching(_NUMBER) | missing).all():
+        texts = np.char.replace(np.where(missing, "nan", values), ",", ".")
+        numbers = texts.astype(np.float64)
+        if (fraction := numbers % 1 > 0).any():
+            raise field.fault(rows(fraction), "is no class: labels are whole numbers or text")
+        return read_labels(np.append(numbers, np.nan)[codes], len(codes))
+    words = np.array([fold(value) for value in values])
+    is_boolean = np.isin(words[~missing], list(BOOLEANS)).all()
+    unclear = (words == "-1") | (missing & ((words != "none") | is_boolean))
     if unclear.any() and options.null_values is None:
         raise field.fault(
             rows(unclear),
