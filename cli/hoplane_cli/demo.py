@@ -25,7 +25,7 @@ from hoplane_variants.data.synthetic import synthetic_graph
 from hoplane_variants.settings import Settings
 
 _HOST = "127.0.0.1"
-_SETTINGS = Settings.parse(split=(0.25, 0.45, 0.3), epochs=12)
+_SETTINGS = Settings.parse(split=(0.35, 0.4, 0.25), epochs=10)
 _REQUEST_NODES = 1_000
 _PASSES = 5
 _START_SECONDS = 120

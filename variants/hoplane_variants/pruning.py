@@ -89,4 +89,5 @@ def _first_layer(
         seen=seen.reshape(len(seen), -1, inputs.width) * unit,
         raw=raw,
         seed=seed,
+        is_own=given is None,
     )

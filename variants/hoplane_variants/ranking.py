@@ -8,6 +8,7 @@ import torch
 
 from hoplane_engine.arrays import Array, Floats
 
+_OWN_SPREAD_POWER = 0.25
 _LASSO_EPOCHS = 300
 _LASSO_BATCH = 1024
 _LASSO_RATE = 0.01
@@ -24,11 +25,19 @@ class FirstLayer:
     raw: Array
     """[nodes, features], before scaling; NaN where empty."""
     seed: int
+    is_own: bool = False
+    """Whether Hoplane trained it: on scaled columns, and with weight decay."""
 
 
 def saliency(layer: FirstLayer) -> Array:
-    """The norm of a column's weights times the standard deviation of what they see."""
-    effect = np.linalg.norm(layer.weight, axis=0) * layer.seen.std(axis=0, dtype=np.float64)
+    """The norm of a column's weights times the standard deviation of what they see.
+
+    In Hoplane's own models, scaling has evened out the units, and decay has shrunk idle weights.
+    The spread then mostly says how common a column is, and at full strength it drops rare
+    columns that tell much.
+    """
+    spread = layer.seen.std(axis=0, dtype=np.float64) ** (_OWN_SPREAD_POWER if layer.is_own else 1)
+    effect = np.linalg.norm(layer.weight, axis=0) * spread
     return np.asarray(effect.sum(axis=0))
 
 
