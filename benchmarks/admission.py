@@ -85,7 +85,7 @@ def share_admitting(scenario: Scenario, draws: int) -> float:
 
 
 def run(draws: int = 10_000) -> None:
-    sizes = ((500, 3), (5_000, 1))
+    sizes = ((500, 3), (2_500, 1))
     scenarios = [
         Scenario(kind, metric, fault, *size)
         for metric in METRICS
