@@ -1,10 +1,11 @@
 """`hoplane score`: the server's answers for many nodes, into a file."""
 
+import codecs
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -61,7 +62,8 @@ def score(
         partial = Path(folder, out.name)
         schema = _table(ids[:0], engine.predict([], variant), outputs, is_csv).schema
         with (
-            _writer(partial, schema, is_csv) as writer,
+            partial.open("wb") as file,
+            _writer(file, schema, is_csv) as writer,
             progress.task("Scoring", len(n_id)) as advance,
         ):
             for rows, prediction in _chunks(engine, n_id, variant, Path(folder)):
@@ -71,10 +73,11 @@ def score(
     return len(n_id)
 
 
-def _writer(path: Path, schema: Any, is_csv: bool) -> Any:
+def _writer(file: BinaryIO, schema: Any, is_csv: bool) -> Any:
     if is_csv:
-        return pyarrow.csv.CSVWriter(path, schema)
-    return pyarrow.parquet.ParquetWriter(path, schema, use_dictionary=["label"])
+        file.write(codecs.BOM_UTF8)  # without it, Excel garbles all but ASCII
+        return pyarrow.csv.CSVWriter(file, schema)
+    return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=["label"])
 
 
 def _chunks(

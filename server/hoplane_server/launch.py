@@ -31,6 +31,7 @@ from hoplane_server.metrics import SHARED_FOLDER_VARIABLE, Metrics
 from hoplane_server.service import Service
 
 _WORKER_PLAN_VARIABLE = "_HOPLANE_WORKER_PLAN"
+_FAILURE = "failure.txt"
 _MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 _DRAIN_SECONDS = 5
 _KEEP_ALIVE_SECONDS = 75  # longer than clients' and load balancers', so that they close first
@@ -80,10 +81,13 @@ def serve(
         os.environ.update({_WORKER_PLAN_VARIABLE: str(plan), SHARED_FOLDER_VARIABLE: folder})
         del engines
         uvicorn.run(f"{__name__}:worker_app", factory=True, workers=workers, **options)  # type: ignore[arg-type]
+        if (failure := plan.with_name(_FAILURE)).exists():
+            raise LaunchError(f"a new worker could not start: {failure.read_text()}")
 
 
 def worker_app() -> FastAPI:
-    plan = _WorkerPlan.model_validate_json(Path(os.environ[_WORKER_PLAN_VARIABLE]).read_bytes())
+    plan_file = Path(os.environ[_WORKER_PLAN_VARIABLE])
+    plan = _WorkerPlan.model_validate_json(plan_file.read_bytes())
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         engines = _open(plan.bundles, plan.threads)
@@ -91,7 +95,7 @@ def worker_app() -> FastAPI:
             if engine.bundle.manifest.bundle_id != plan.latency[name].bundle_id:
                 raise BundleError(f"{engine.bundle.path} was rebuilt; start the server again")
     except BundleError as error:
-        print(f"error: a new worker cannot start: {error}", file=sys.stderr)
+        plan_file.with_name(_FAILURE).write_text(str(error))
         sys.exit(STARTUP_FAILURE)  # uvicorn then stops, and does not try for ever
     return _app(engines, plan.latency, shared_metrics=True)
 

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -14,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hoplane_client import Client
 from hoplane_server import launch
-from tests.support import HOPLANE, free_port, needs, running, serving, wait_for
+from tests.support import HOPLANE, build, free_port, needs, running, serving, small_graph, wait_for
 
 
 def total(url, name, **labels):
@@ -130,3 +132,13 @@ def test_workers_stop_with_their_parent(bundle):
         wait_for(lambda: log().count("startup complete") == 2)
         server.kill()
         wait_for(lambda: log().count("Finished server process") == 2)
+
+
+def test_workers_never_serve_two_builds_of_a_bundle(tmp_path):
+    path = build(small_graph(), tmp_path / "b").path
+    with running([*HOPLANE, "serve", path, "--port", free_port(), "--workers", 2]) as (server, log):
+        wait_for(lambda: log().count("startup complete") == 2)
+        build(small_graph(seed=1), path)
+        os.kill(int(re.search(r"Started server process \[(\d+)", log())[1]), signal.SIGKILL)
+        assert server.wait(60) != 0
+        assert log().count("was rebuilt") == 1
