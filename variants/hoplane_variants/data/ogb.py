@@ -3,12 +3,13 @@
 The ogb package keeps a pickled cache, which a weights-only load cannot open.
 """
 
+import shutil
 import zipfile
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
-from urllib.request import urlretrieve
+from urllib.request import urlopen
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ from hoplane_variants.data.dataset import MASKS, Dataset, from_arrays
 from hoplane_variants.errors import DataError
 
 _URL = "https://snap.stanford.edu/ogb/data/nodeproppred/{}.zip"
+_STALL_SECONDS = 60
 
 
 class _Layout(NamedTuple):
@@ -54,7 +56,12 @@ def read_ogb(name: str, root: Path) -> Dataset:
 def _download(short: str, folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder.parent) as scratch:
-        archive, _ = urlretrieve(_URL.format(short), Path(scratch, "archive.zip"))
+        archive = Path(scratch, "archive.zip")
+        with (
+            urlopen(_URL.format(short), timeout=_STALL_SECONDS) as source,
+            archive.open("wb") as file,
+        ):
+            shutil.copyfileobj(source, file)
         with zipfile.ZipFile(archive) as files:
             files.extractall(scratch)
         Path(scratch, short).rename(folder)
