@@ -139,6 +139,7 @@ def demo(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # As exceptions, these remove a half-written bundle and stop the demo's server.
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) == signal.SIG_DFL:  # nohup's choice stands
