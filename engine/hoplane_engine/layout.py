@@ -15,6 +15,10 @@ def adjacency_files(name: str) -> tuple[str, str]:
     return f"adjacency/{name}.indptr.npy", f"adjacency/{name}.indices.npy"
 
 
+def weights_file(model: str) -> str:
+    return f"weights/{model}.safetensors"
+
+
 def table_scaling(table: str) -> str:
     return table.removesuffix(".npy") + ".scaling.npy"
 

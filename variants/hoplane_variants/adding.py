@@ -51,7 +51,7 @@ def add_variant(
     name = name or f"{model.network.name}-added{len(features)}"
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
         raise SettingsError(f"--name must be letters, digits, '.', '_' and '-', not {name!r}")
-    if f"weights/{name}.safetensors" in manifest.files:
+    if layout.weights_file(name) in manifest.files:
         raise SettingsError(f"the bundle has a variant {name} already; choose another --name")
 
     with BundleWriter(out) as writer:
@@ -121,4 +121,4 @@ def _split_for_outside_model(bundle: Bundle, held_out: bool, progress: Progress)
     progress.say(
         f"{len(stop):,} validation nodes now calibrate; the scores are on the other {len(val):,}"
     )
-    return Split(np.union1d(split.train, split.stop), stop, val, split.test)
+    return Split(np.sort(split.trained_on), stop, val, split.test)

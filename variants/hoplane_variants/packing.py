@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from hoplane_engine import layout
 from hoplane_engine.arrays import Array, Floats
 from hoplane_engine.backend import Backend
@@ -26,7 +24,7 @@ def put_variants(
     writer: BundleWriter, name: str, lowered: Lowered, width: int, tables: Mapping[Precision, str]
 ) -> list[Variant]:
     """One variant for each precision. They share the weights."""
-    weights = f"weights/{name}.safetensors"
+    weights = layout.weights_file(name)
     writer.put_weights(weights, lowered.weights)
     return [
         Variant(
@@ -66,7 +64,7 @@ def publish(
         files |= evaluate(
             engine,
             y,
-            trained_on=np.concatenate([split.train, split.stop]),
+            trained_on=split.trained_on,
             val=split.val,
             test=split.test,
             scratch=writer.workspace,

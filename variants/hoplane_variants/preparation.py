@@ -41,8 +41,7 @@ class Prepared:
 
 def prepare(dataset: Dataset, settings: Settings, master: UserModel | None) -> Prepared:
     labels, split = _labels_and_split(dataset, settings, master)
-    seen = np.concatenate([split.train, split.stop, split.val])
-    task = make_task(labels, labels.counts(seen), settings)
+    task = make_task(labels, labels.counts(split.all_but_test), settings)
 
     x, schema, notes = dataset.x, dataset.schema, list(dataset.notes)
     rng = np.random.default_rng(settings.seed)
@@ -59,7 +58,7 @@ def prepare(dataset: Dataset, settings: Settings, master: UserModel | None) -> P
         held_out = np.zeros(len(x), bool)
         held_out[split.val] = held_out[split.test] = True
         if dataset.time is not None:
-            held_out |= dataset.time > dataset.time[np.r_[split.train, split.stop]].max()
+            held_out |= dataset.time > dataset.time[split.trained_on].max()
     return Prepared(x, schema, edges, labels, split, task, fitting, held_out, notes)
 
 
@@ -68,8 +67,7 @@ def _labels_and_split(
 ) -> tuple[Labels, Split]:
     if master is None:
         split = make_split(dataset, settings.split, settings.seed)
-        seen = np.concatenate([split.train, split.stop, split.val])
-        return dataset.required_labels.known_from(seen), split
+        return dataset.required_labels.known_from(split.all_but_test), split
 
     classes = master.classes(dataset.labels)
     labels = dataset.labels or Labels(np.full(len(dataset.x), -1, np.int32), classes)

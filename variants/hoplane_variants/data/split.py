@@ -32,6 +32,14 @@ class Split:
     origin: str = ""
     stop_from_training: bool = False
 
+    @property
+    def trained_on(self) -> Rows:
+        return np.concatenate([self.train, self.stop])
+
+    @property
+    def all_but_test(self) -> Rows:
+        return np.concatenate([self.trained_on, self.val])
+
     @classmethod
     def from_files(cls, arrays: Mapping[str, Array]) -> Self:
         train, stop, val, test = (arrays[layout.split_nodes(part)] for part in _PARTS)

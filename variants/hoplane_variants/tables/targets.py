@@ -12,7 +12,7 @@ from hoplane_variants.errors import DataError
 from hoplane_variants.tables import cells, names
 from hoplane_variants.tables.numbers import read_numbers
 from hoplane_variants.tables.options import TableOptions
-from hoplane_variants.tables.table import Field, flags
+from hoplane_variants.tables.table import Field, flags, matching
 from hoplane_variants.tables.times import read_times
 
 # With a leading zero or 16 digits, it is a code, and stays text.
@@ -36,16 +36,14 @@ def read_label_columns(fields: Sequence[Field], options: TableOptions) -> Labels
 def _classes(field: Field, options: TableOptions) -> Labels:
     codes, values = cells.read_categories(field)
     missing = np.array([fold(value) in names.NOT_A_NUMBER for value in values], bool)
-
-    def matching(pattern: str) -> Array:
-        return flags(pc.match_substring_regex(np.array(values, str), pattern))
+    spellings = np.array(values, str)
 
     def rows(chosen: Array) -> Array:
         return np.asarray(np.append(chosen, False)[codes])
 
     if not values:
         raise DataError(f"the data has no labels: column {field.name!r} is empty")
-    if (matching(_NUMBER) | missing).all():
+    if (matching(spellings, _NUMBER) | missing).all():
         texts = np.char.replace(np.where(missing, "nan", values), ",", ".")
         numbers = texts.astype(np.float64)
         if (fraction := numbers % 1 > 0).any():
@@ -60,13 +58,10 @@ def _classes(field: Field, options: TableOptions) -> Labels:
             "may be a class, or mean no label. List it in --null-values, "
             "or pass --null-values '' to keep it as a class",
         )
-    if (broken := matching(r"[\r\n]")).any():
+    if (broken := matching(spellings, r"[\r\n]")).any():
         raise field.fault(rows(broken), "runs over several lines; look for a stray quote")
     check_class_count(len(values))
-    ordered = sorted(values)
-    position = {value: index for index, value in enumerate(ordered)}
-    recode = np.array([*(position[value] for value in values), UNLABELLED], np.int32)
-    return Labels(recode[codes], tuple(ordered))
+    return Labels(codes, tuple(values)).numbered_as(sorted(values))
 
 
 def _from_lists(lists: Field, options: TableOptions) -> Labels:
