@@ -74,11 +74,11 @@ def scale() -> None:
             ],
             "Score 8x fp16 to CSV": ["score", "b", "--out", "all.csv", "--variant", "sage-8x-fp16"],
         }
-        rows = [[name, *_cost(command, folder)] for name, command in commands.items()]
+        rows = [[name, *cost(command, folder)] for name, command in commands.items()]
     print_table(["Products shape", "Seconds", "Peak resident GB"], rows)
 
 
-def _cost(arguments: list[str | Path], folder: str) -> list[str]:
+def cost(arguments: list[str | Path], folder: str) -> list[str]:
     start, command = time.perf_counter(), [sys.executable, "-c", _WITH_PEAK_MEMORY, *arguments]
     kibibytes = re.findall(rb"VmHWM:\s*(\d+)", subprocess.check_output(command, cwd=folder))[-1]
     return [f"{time.perf_counter() - start:.0f}", f"{int(kibibytes) * 1024 / 1e9:.1f}"]

@@ -28,6 +28,7 @@ def run(data_root: Path) -> None:
                     seed=seed,
                     split=(0.5, 0.25, 0.25),
                     precision="fp32",
+                    psgnn="none",
                     metric="accuracy",
                 )
                 with TemporaryDirectory() as folder:

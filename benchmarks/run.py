@@ -7,6 +7,8 @@ import admission
 import builder_bench
 import engine_bench
 import http_bench
+import psgnn_bench
+import psgnn_table
 import ranking_bench
 from hoplane_engine.cpu.backend import CpuBackend
 from shapes import SHAPES
@@ -18,6 +20,9 @@ PARTS = {
     "scale": lambda options: builder_bench.scale(),
     "tables": lambda options: builder_bench.tables(),
     "ranking": lambda options: ranking_bench.run(options.data_root.expanduser()),
+    "psgnn-table": lambda options: psgnn_table.run(options.data_root.expanduser()),
+    "psgnn": lambda options: psgnn_bench.run(options.data_root.expanduser()),
+    "architectures": lambda options: psgnn_bench.architectures(options.data_root.expanduser()),
     "admission": lambda options: admission.run(),
 }
 

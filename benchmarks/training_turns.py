@@ -14,8 +14,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from turns import FANOUT, HIDDEN
-
 TRAINING_SHARE = 0.66  # as in Reddit's own split
 
 
@@ -33,10 +31,8 @@ def hoplane(path: str, train: np.ndarray) -> Callable[[], None]:
     data = prepare(load(path, Path()), Settings(), None)
     course = replace(make_course(data, Settings()), train=train.astype(np.int32))
     inputs = Inputs(CpuBackend(), data.x, data.x.shape[1], data.edges.adjacency)
-    sizes = (inputs.width, HIDDEN, len(data.task.classes))
-    network = architectures.create("sage", *sizes, tuple(FANOUT[::-1]))
-    optimiser, rng = training.make_optimiser(network), np.random.default_rng(0)
-    return lambda: training.run_epoch(network, optimiser, inputs, course, rng)
+    network = architectures.create(Settings(), inputs.width, len(data.task.classes))
+    return training.Trainee(network, inputs, course).run_epoch
 
 
 def pyg(path: str, train: np.ndarray) -> Callable[[], None]:

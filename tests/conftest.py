@@ -24,7 +24,7 @@ def brief_profiling(monkeypatch):
 def bundle(tmp_path_factory):
     """Eight variants of a graph on which pruning costs accuracy. Tests must not change it."""
     out = tmp_path_factory.mktemp("bundles") / "shop"
-    options = Settings.parse(hidden=64, epochs=15, split="0.3,0.6,0.1")
+    options = Settings.parse(hidden=64, epochs=15, split="0.3,0.6,0.1", psgnn="none")
     return build_bundle(synthetic_graph(nodes=8_000), out, options).path
 
 

@@ -39,7 +39,9 @@ def small_graph(nodes=300, columns=24, classes=3, seed=0):
 
 def build(data, out, progress=SILENT, **options):
     """`data` is a `Dataset`, or its arrays."""
-    settings = Settings.parse(**{"hidden": 16, "epochs": 5, "prune": "1,8"} | options)
+    settings = Settings.parse(
+        **{"hidden": 16, "epochs": 5, "prune": "1,8", "psgnn": "none"} | options
+    )
     return build_bundle(
         from_arrays(data) if isinstance(data, dict) else data, out, settings, progress
     )

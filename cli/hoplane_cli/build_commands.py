@@ -78,13 +78,22 @@ def build(
         bool, Option("--inductive", help="Training sees no validation or test node.")
     ] = False,
     model: Annotated[
-        Path | None, Option(help="The state_dict of your own GraphSAGE or GIN, served unchanged.")
+        Path | None, Option(help="The state_dict of your own GraphSAGE, GIN, GCN or GAT.")
     ] = None,
     model_args: ModelArgs = None,
     check_logits: CheckLogits = None,
-    arch: Annotated[str | None, Option(help="sage or gin. [default: sage]")] = None,
+    arch: Annotated[
+        str | None, Option(help="sage, gin, gcn, gat, appnp or resgcn. [default: sage]")
+    ] = None,
     hidden: Annotated[int | None, Option(help="Hidden units a layer. [default: 256]")] = None,
-    layers: Annotated[int | None, Option(help="Hops. [default: 2]")] = None,
+    layers: Annotated[
+        int | None, Option(help="Hops; in APPNP, the MLP's layers. [default: 2]")
+    ] = None,
+    heads: Annotated[int | None, Option(help="GAT's attention heads. [default: 4]")] = None,
+    dropout: Annotated[float | None, Option(help="Of hidden units. [default: 0.5]")] = None,
+    input_dropout: Annotated[float | None, Option(help="Of features. [default: 0]")] = None,
+    learning_rate: Annotated[float | None, Option(help="Adam's. [default: 0.005]")] = None,
+    weight_decay: Annotated[float | None, Option(help="Adam's. [default: 0.0005]")] = None,
     epochs: Annotated[int | None, Option(help="The most epochs to train. [default: 200]")] = None,
     seed: Annotated[int | None, Option(help="For the split and training. [default: 0]")] = None,
     fanout: Fanout = None,
@@ -92,6 +101,16 @@ def build(
         str | None, Option(help="Pruning factors, or `linear`. [default: 1,2,4,8]")
     ] = None,
     precision: Precision = None,
+    psgnn: Annotated[
+        str | None,
+        Option(
+            help="Graph and weight sparsities, as in 0.1:0.9,0.8:0.5, or `none`. "
+            "[default: chosen from the graph's homophily]"
+        ),
+    ] = None,
+    pruning_epochs: Annotated[
+        int | None, Option(help="How long PSGNN prunes. [default: from the dense model's epochs]")
+    ] = None,
     ranking: Annotated[
         str | None, Option(help="saliency, transwt, featmag, lasso or auto. [default: saliency]")
     ] = None,
@@ -155,7 +174,7 @@ def build(
 
 def add(
     bundle: BundlePath,
-    model: Annotated[Path, Option(help="The state_dict of a GraphSAGE or GIN.")],
+    model: Annotated[Path, Option(help="The state_dict of a GraphSAGE, GIN, GCN or GAT.")],
     columns: Annotated[
         Path, Option(help="The features that it reads, in order: names or positions, one a line.")
     ],

@@ -10,6 +10,8 @@ from rich.table import Column, Table
 from hoplane_engine.progress import Progress
 
 out = Console(markup=False, highlight=False, emoji=False)
+if not out.is_terminal:
+    out.width = 120  # so that no variant's name is folded in a log
 _status = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
 
 

@@ -26,25 +26,33 @@ def print_json(report: Report) -> None:
 
 
 def print_report(report: Report) -> None:
-    variants = table(
-        "Variant", "Cols", "Bytes\n/node", "Size\nKB", "Val", "Test", "Max\nloss",
+    scores = table("Variant", "Columns", "Bytes\n/node", "Size\nKB", "Val", "Test", "Max\nloss")
+    costs = table(
+        "Variant", "Graph\nsparsity", "Weight\nsparsity", "MFLOP",
         *(f"ms for\n{size}" for size in SHOWN_SIZES),
     )  # fmt: skip
     for profile in report.variants:
-        variants.add_row(
+        scores.add_row(
             profile.name + "*" * (profile.name == report.reference),
             str(profile.columns),
             str(profile.bytes_per_node),
             f"{profile.size_bytes / 1000:.0f}",
             *("-" if s is None else f"{s:.1f}" for s in (profile.val_score, profile.test_score)),
             f"{profile.max_loss:.2f}",
+        )
+        costs.add_row(
+            profile.name,
+            *(f"{100 * share:.3g}%" for share in (profile.graph_sparsity, profile.weight_sparsity)),
+            f"{profile.flops / 1e6:,.1f}",
             *(f"{profile.estimate_ms(size):.3g}" for size in SHOWN_SIZES),
         )
-    out.print(variants)
+    out.print(scores)
     out.print(
         f"* The reference. Max loss is a 95% bound on the points of {report.metric} lost against "
-        f"it, from {report.validation_nodes:,} validation nodes. Timed on {report.hardware}."
+        f"it, from {report.validation_nodes:,} validation nodes."
     )
+    out.print(costs)
+    out.print(f"MFLOP are for a pass over all nodes. Timed on {report.hardware}.")
 
     tiers = table(
         "Tier",

@@ -51,6 +51,9 @@ class VariantReport(BaseModel):
     val_score: float | None
     test_score: float | None
     max_loss: float
+    graph_sparsity: float
+    weight_sparsity: float
+    flops: int
     latency_ms: dict[int, float]
 
 

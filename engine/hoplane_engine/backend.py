@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 from hoplane_engine.arrays import Array, Bytes, Floats, Rows
 from hoplane_engine.graph import Adjacency
-from hoplane_engine.plan import Arithmetic, Layer
+from hoplane_engine.layers import Layer
+from hoplane_engine.plan import Arithmetic, Sampling
 
 
 class Block(NamedTuple):
@@ -14,11 +15,13 @@ class Block(NamedTuple):
     own: Any
     offsets: Any
     sources: Any
+    weights: Any = None
+    """One for each source, where the sampling has loops."""
 
 
 class LoadedLayer(Protocol):
     @property
-    def fanout(self) -> int | None: ...
+    def sampling(self) -> Sampling: ...
 
 
 class Backend(Protocol):
@@ -33,11 +36,14 @@ class Backend(Protocol):
     ) -> Sequence[LoadedLayer]:
         """Make the weights resident. The layers will read a prefix of `table`'s rows."""
 
-    def sample(self, adjacency: Adjacency, nodes: Rows, fanout: int | None) -> Block:
-        """The first `fanout` in-neighbours of each node, as rows of the graph."""
+    def sample(self, adjacency: Adjacency, nodes: Rows, sampling: Sampling) -> Block:
+        """The sources of each node, as rows of the graph."""
 
     def compact(self, block: Block, num_nodes: int) -> tuple[Block, Rows]:
-        """The block over its distinct inputs alone, and those inputs. Consumes `block`."""
+        """The block over its distinct inputs alone, and those inputs. Consumes `block`.
+
+        The inputs are in order of first appearance, `own` first.
+        """
 
     def apply(self, layer: Any, inputs: Any, block: Block) -> Any:
         """One row for each output of the block. `inputs` is a table or an earlier result."""

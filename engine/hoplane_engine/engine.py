@@ -14,10 +14,11 @@ from hoplane_engine.bundle import Bundle, damage_in
 from hoplane_engine.cpu.backend import CpuBackend
 from hoplane_engine.errors import BundleError, UnknownVariantError
 from hoplane_engine.executor import execute
+from hoplane_engine.layers import group_layers
 from hoplane_engine.manifest import Variant
 from hoplane_engine.mapping import touch
 from hoplane_engine.node_ids import Nodes, RowIds, open_ids
-from hoplane_engine.plan import group_layers, logits_agree
+from hoplane_engine.plan import logits_agree
 from hoplane_engine.prediction import Prediction
 from hoplane_engine.sweep import sweep
 

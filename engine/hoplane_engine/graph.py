@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from hoplane_engine.arrays import Array, Offsets, Rows
+from hoplane_engine.jit import kernel
 
 MAX_NODES = 2**31 - 2
 
@@ -34,6 +36,29 @@ class Adjacency:
     @property
     def num_nodes(self) -> int:
         return len(self.indptr) - 1
+
+    @cached_property
+    def degrees(self) -> Rows:
+        """How many sources each node has, other than itself."""
+        return _count_others(self.indptr, self.indices)
+
+    @property
+    def edge_index(self) -> Rows:
+        targets = np.repeat(np.arange(self.num_nodes, dtype=np.int32), np.diff(self.indptr))
+        return np.stack([self.indices, targets])
+
+    def keeping(self, kept: Array) -> "Adjacency":
+        """Only the edges where `kept` is true, still in hash order."""
+        return Adjacency(np.searchsorted(np.flatnonzero(kept), self.indptr), self.indices[kept])
+
+
+@kernel
+def _count_others(indptr: Offsets, indices: Rows) -> Rows:
+    degrees = np.zeros(len(indptr) - 1, np.int32)
+    for node in range(len(degrees)):
+        for source in indices[indptr[node] : indptr[node + 1]]:
+            degrees[node] += source != node
+    return degrees
 
 
 @dataclass(frozen=True)

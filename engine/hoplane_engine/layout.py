@@ -15,6 +15,10 @@ def adjacency_files(name: str) -> tuple[str, str]:
     return f"adjacency/{name}.indptr.npy", f"adjacency/{name}.indices.npy"
 
 
+def edge_predictions(adjacency: str) -> str:
+    return f"adjacency/{adjacency}.predictions.npy"
+
+
 def weights_file(model: str) -> str:
     return f"weights/{model}.safetensors"
 

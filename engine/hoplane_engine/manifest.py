@@ -18,6 +18,16 @@ FileName: TypeAlias = Annotated[str, Field(pattern=r"^[\w-]+/[\w-][\w.-]*\.(npy|
 ITEM_BYTES: dict[Precision, int] = {"fp32": 4, "fp16": 2}
 
 
+class Sparsity(Record):
+    """The shares of edges and weights that PSGNN removed, and the rule that it kept edges by."""
+
+    graph: float
+    weights: float
+    predictions: FileName
+    cutoff: float
+    """No kept edge has a greater distance between its two ends' predictions."""
+
+
 class Variant(Record):
     """A plan, and the weights, feature columns and edges that it runs on."""
 
@@ -31,6 +41,7 @@ class Variant(Record):
     weights: FileName
     plan: Plan
     calibration: Calibration = Calibration()
+    sparsity: Sparsity | None = None
 
     @property
     def bytes_per_node(self) -> int:

@@ -1,21 +1,20 @@
 """The one description of a model that every back end runs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from collections.abc import Mapping
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from hoplane_engine.arrays import Floats
 
 Arithmetic: TypeAlias = Literal["fp32", "bf16"]
 """What a product's operands and the hidden rows are rounded to. Sums are always in fp32."""
 
-Reduce: TypeAlias = Literal["mean", "sum", "max"]
+Reduce: TypeAlias = Literal["mean", "sum", "max", "gcn", "attention"]
 Activation: TypeAlias = Literal["relu", "leaky_relu", "elu", "gelu", "silu", "sigmoid", "tanh"]
 Normalisation: TypeAlias = Literal["affine", "layer", "l2"]
-Join: TypeAlias = Literal["concat", "add"]
+Join: TypeAlias = Literal["concat", "add", "teleport"]
 Weights: TypeAlias = Mapping[str, Floats]
 
 
@@ -33,17 +32,40 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class Sampling(NamedTuple):
+    """A hop reads each node's first `fanout` sources; None is all of them."""
+
+    fanout: int | None
+    loops: bool = False
+    """Whether each node is also its own source, once, and edges carry GCN's weights."""
+
+
 class Aggregate(Record):
-    """Join w * h[v] with the mean, sum or maximum of h[u] over v's first `fanout` sources u."""
+    """Join w * h[v] with a reduction r of h[u] over v's first `fanout` sources u.
+
+    `gcn` and `attention` count v among its sources. `gcn` sums h[u] / sqrt(d[u] d[v]), with the
+    whole graph's degrees, and scales a sample up to all the sources. `attention` gives a row for
+    each head, weighted by the softmax of leaky_relu(a[0] . h[u] + a[1] . h[v]).
+
+    `teleport` gives (1 - w) * r + w * h0[v], where h0 entered the first of a run of such steps.
+    """
 
     op: Literal["aggregate"] = "aggregate"
     reduce: Reduce
     join: Join
     own_weight: float = 1.0
-    fanout: PositiveInt | None
+    fanout: NonNegativeInt | None
+    attention: str | None = None
+    """Names the tensor a: [2, heads, width]."""
+    slope: float = 0.0
 
-    def output_width(self, width: int) -> int:
-        return 2 * width if self.join == "concat" else width
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.fanout, self.reduce in ("gcn", "attention"))
+
+
+OWN_ROW = Aggregate(reduce="sum", join="add", fanout=0)
+"""Starts a plan whose first product needs no neighbour."""
 
 
 class Linear(Record):
@@ -52,6 +74,14 @@ class Linear(Record):
     op: Literal["linear"] = "linear"
     weight: str
     bias: str
+    groups: tuple[NonNegativeInt, ...] = ()
+    """With these, h is in equal parts, and the next groups[g] outputs read part g alone."""
+
+
+class Residual(Record):
+    """Add the row that the node had before the last aggregation."""
+
+    op: Literal["residual"] = "residual"
 
 
 class Activate(Record):
@@ -71,7 +101,9 @@ class Normalise(Record):
     bias: str | None = None
 
 
-Step: TypeAlias = Annotated[Aggregate | Linear | Activate | Normalise, Field(discriminator="op")]
+Step: TypeAlias = Annotated[
+    Aggregate | Linear | Activate | Normalise | Residual, Field(discriminator="op")
+]
 
 
 class Plan(Record):
@@ -79,63 +111,3 @@ class Plan(Record):
 
     steps: tuple[Step, ...]
     embedding_steps: NonNegativeInt
-
-
-@dataclass(frozen=True)
-class RowStep:
-    name: Activation | Normalisation
-    parameter: float
-    weight: Floats | None = None
-    bias: Floats | None = None
-
-
-@dataclass(frozen=True)
-class Dense:
-    weight: Floats
-    bias: Floats
-    then: list[RowStep]
-
-
-@dataclass(frozen=True)
-class Layer:
-    """One hop: an aggregation of rows `width` wide, then the products that need no neighbour."""
-
-    aggregate: Aggregate
-    width: int
-    dense: list[Dense]
-
-    @property
-    def output_width(self) -> int:
-        return len(self.dense[-1].bias) if self.dense else self.aggregate.output_width(self.width)
-
-
-def group_layers(steps: Sequence[Step], weights: Weights, width: int) -> list[Layer]:
-    """Group steps into hops. Raises ValueError unless every shape fits the one before it."""
-    if not steps or not isinstance(steps[0], Aggregate):
-        raise ValueError("a plan must start with an aggregation")
-    layers = [Layer(steps[0], width, [])]
-    for step in steps[1:]:
-        layer = layers[-1]
-        if isinstance(step, Aggregate):
-            layers.append(Layer(step, layer.output_width, []))
-        elif isinstance(step, Linear):
-            layer.dense.append(_dense(step, weights, layer.output_width))
-        elif layer.dense:
-            layer.dense[-1].then.append(_row_step(step, weights, layer.output_width))
-        else:
-            raise ValueError(f"{step.op} must follow a linear step")
-    return layers
-
-
-def _dense(step: Linear, weights: Weights, width: int) -> Dense:
-    weight, bias = weights[step.weight], weights[step.bias]
-    if bias.ndim != 1 or weight.shape != (len(bias), width) or not weight.size:
-        raise ValueError(f"{step.weight} has shape {weight.shape}, but its input is {width} wide")
-    return Dense(weight, bias, [])
-
-
-def _row_step(step: Activate | Normalise, weights: Weights, width: int) -> RowStep:
-    if isinstance(step, Activate):
-        return RowStep(step.function, step.parameter)
-    tensors = (weights[name].reshape(width) if name else None for name in (step.weight, step.bias))
-    return RowStep(step.kind, step.eps, *tensors)

@@ -9,7 +9,7 @@ import numpy as np
 
 from hoplane_engine.arrays import Array, Floats, Rows
 from hoplane_engine.backend import Backend, Block, LoadedLayer
-from hoplane_engine.graph import MAX_NODES, Adjacency
+from hoplane_engine.graph import Adjacency
 from hoplane_engine.mapping import map_file, release
 
 _ROWS_AND_EDGES_A_CHUNK = 1 << 19
@@ -29,14 +29,14 @@ def sweep(
     """
 
     def blocks(layer: LoadedLayer, nodes: Rows) -> Iterator[Block]:
-        for chunk in _chunks(adjacency, nodes, layer.fanout):
-            yield backend.sample(adjacency, chunk, layer.fanout)
+        for chunk in _chunks(adjacency, nodes, layer.sampling.fanout):
+            yield backend.sample(adjacency, chunk, layer.sampling)
 
     def outputs(layer: LoadedLayer, nodes: Rows) -> Iterator[Array]:
-        for own, offsets, sources in blocks(layer, nodes):
+        for block in blocks(layer, nodes):
             if position is not None:
-                own, sources = position[own], position[sources]
-            yield backend.apply(layer, inputs, Block(own, offsets, sources))
+                block = block._replace(own=position[block.own], sources=position[block.sources])
+            yield backend.apply(layer, inputs, block)
         release(inputs)
 
     targets = [n_id]
@@ -63,7 +63,7 @@ def sweep(
 
 
 def _chunks(adjacency: Adjacency, nodes: Rows, fanout: int | None) -> Iterator[Rows]:
-    edges = (adjacency.indptr[nodes + 1] - adjacency.indptr[nodes]).clip(max=fanout or MAX_NODES)
+    edges = (adjacency.indptr[nodes + 1] - adjacency.indptr[nodes]).clip(0, fanout)
     # A row of output takes as much memory as many edges do.
     part = np.cumsum(edges + 32) // _ROWS_AND_EDGES_A_CHUNK
     starts = np.flatnonzero(np.diff(part, prepend=-1)).tolist()

@@ -22,6 +22,7 @@ BATCH_SIZES = (1, 8, 32, 128, 1024)
 _ROUNDS = 7
 _TURN_SECONDS = 0.008
 _TURN_CALLS = 40
+_ENOUGH_SECONDS = 0.4  # a deep model's single call takes many turns' time
 
 
 class Latency(Record):
@@ -62,6 +63,11 @@ def measure(engine: "Engine", progress: Progress = SILENT) -> Latency:
     with progress.task("Measuring latency", _ROUNDS * len(BATCH_SIZES)) as advance:
         for size in BATCH_SIZES * _ROUNDS:
             for variant in engine.variants:
+                if (
+                    sum(seconds[variant, size]) > _ENOUGH_SECONDS
+                    and len(seconds[variant, size]) > 2
+                ):
+                    continue
                 batches = rng.integers(engine.graph.num_nodes, size=(_TURN_CALLS, size))
                 turn_ends = time.perf_counter() + _TURN_SECONDS
                 for n_id in batches.astype(np.int32):

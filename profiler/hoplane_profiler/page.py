@@ -1,6 +1,8 @@
 """The report as one page that needs no network."""
 
+from collections import defaultdict
 from importlib.resources import files
+from itertools import cycle
 
 from jinja2 import Environment, StrictUndefined
 
@@ -14,7 +16,9 @@ _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 def render(report: Report, title: str) -> str:
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    twins = dict.fromkeys(variant.features for variant in report.variants)
+    twins = defaultdict(list)
+    for variant in report.variants:
+        twins[variant.features, variant.graph_sparsity, variant.weight_sparsity].append(variant)
     return environment.from_string(source).render(
         title=title,
         report=report,
@@ -23,13 +27,7 @@ def render(report: Report, title: str) -> str:
         size=HEADLINE_SIZE,
         chart=chart,
         staircase=_latency_under_tolerance(report),
-        families=[
-            (
-                _COLOURS[index % len(_COLOURS)],
-                [v for v in report.variants if v.features == features],
-            )
-            for index, features in enumerate(twins)
-        ],
+        families=list(zip(cycle(_COLOURS), twins.values())),
     )
 
 

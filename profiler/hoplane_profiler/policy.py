@@ -45,6 +45,10 @@ class Profile:
     max_loss: float
     latency_ms: dict[int, float]
     test_standard_error: float | None = None
+    graph_sparsity: float = 0.0
+    weight_sparsity: float = 0.0
+    flops: int = 0
+    """For one pass over the whole graph."""
     features: tuple[str, ...] = ()
     """The names of its columns; the most useful first, unless the user chose them."""
 

@@ -8,6 +8,7 @@ from hoplane_engine.errors import BundleError
 from hoplane_engine.manifest import ITEM_BYTES, Variant
 from hoplane_engine.task import Label
 from hoplane_profiler.evidence import TEST_SCORES, Evidence
+from hoplane_profiler.flops import count_flops
 from hoplane_profiler.latency import BATCH_SIZES, Latency
 from hoplane_profiler.policy import TIERS, Profile, choose
 
@@ -132,6 +133,9 @@ def _profiles(
                 test_standard_error=error,
                 max_loss=_round_up(evidence.max_loss(index, reference)) if evidence else 0.0,
                 latency_ms=latency.ms[variant.name],
+                graph_sparsity=round(variant.sparsity.graph, 6) if variant.sparsity else 0.0,
+                weight_sparsity=round(variant.sparsity.weights, 6) if variant.sparsity else 0.0,
+                flops=count_flops(bundle, variant),
                 features=tuple(names[feature] for feature in bundle.scaling(variant).features),
             )
         )

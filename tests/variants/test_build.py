@@ -10,6 +10,7 @@ from hoplane_engine.writer import BundleWriter
 from hoplane_profiler import latency
 from hoplane_profiler.report import stored_report
 from hoplane_variants import training
+from hoplane_variants.architectures import ARCHITECTURES
 from tests.support import Transcript, build, small_graph, with_masks
 
 
@@ -34,7 +35,7 @@ def test_every_fp32_variant_of_a_bundle_matches_pygs_full_forward_pass(tmp_path)
         np.testing.assert_allclose(answer.embeddings, hidden, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("arch", ["sage", "gin"])
+@pytest.mark.parametrize("arch", ARCHITECTURES)
 @pytest.mark.parametrize("layers", [1, 2, 3])
 def test_the_columns_that_matter_rank_first_and_suffice(tmp_path, arch, layers):
     graph = small_graph(nodes=900)
@@ -44,7 +45,7 @@ def test_the_columns_that_matter_rank_first_and_suffice(tmp_path, arch, layers):
     assert all(variant.test_score > 90 for variant in stored_report(bundle).variants)
 
 
-def test_a_default_build_has_eight_variants_with_the_stated_fanouts(bundle):
+def test_a_build_has_eight_dense_variants_with_the_stated_fanouts(bundle):
     variants = Bundle.open(bundle).manifest.variants
     assert [(v.name, v.columns, v.bytes_per_node) for v in variants] == [
         (f"sage-{factor}x-fp{bits}", 256 // factor, 32 * bits // factor)
@@ -62,15 +63,18 @@ def test_a_signal_in_a_timestamp_survives_fp16(tmp_path):
 
 
 def test_one_seed_gives_one_bundle(tmp_path):
-    ids = [build(small_graph(), tmp_path / "b", seed=s).manifest.bundle_id for s in (1, 1, 2)]
+    ids = [
+        build(small_graph(), tmp_path / "b", seed=s, psgnn=None).manifest.bundle_id
+        for s in (1, 1, 2)
+    ]
     assert ids[0] == ids[1] != ids[2]
 
 
 def test_test_labels_reach_nothing_but_the_test_scores(tmp_path):
     graph = with_masks(small_graph())
-    honest = build(graph, tmp_path / "a").manifest
+    honest = build(graph, tmp_path / "a", psgnn=None).manifest
     graph["y"][graph["test_mask"]] = np.arange(100) % 7
-    scrambled = build(graph, tmp_path / "b").manifest
+    scrambled = build(graph, tmp_path / "b", psgnn=None).manifest
     assert (honest.task, honest.variants) == (scrambled.task, scrambled.variants)
     changed = {name for name, checksum in honest.files.items() if scrambled.files[name] != checksum}
     assert changed == {"test/scores.npy", "source/y.npy"}
@@ -78,9 +82,9 @@ def test_test_labels_reach_nothing_but_the_test_scores(tmp_path):
 
 def test_validation_labels_do_not_steer_training(tmp_path):
     graph = with_masks(small_graph())
-    honest = build(graph, tmp_path / "a", epochs=60).manifest.files
+    honest = build(graph, tmp_path / "a", epochs=60, psgnn=None).manifest.files
     graph["y"][graph["val_mask"]] = np.roll(graph["y"][graph["val_mask"]], 1)
-    scrambled = build(graph, tmp_path / "b", epochs=60).manifest.files
+    scrambled = build(graph, tmp_path / "b", epochs=60, psgnn=None).manifest.files
     changed = {name for name in honest if honest[name] != scrambled[name]}
     assert {name.partition("/")[0] for name in changed} == {"validation", "source"}
 
@@ -101,10 +105,9 @@ def test_batch_normalisation_copes_with_a_batch_of_one_isolated_node(tmp_path, m
     assert len(Engine.open(build(graph, tmp_path / "b", arch="gin", epochs=1).path).variants) == 4
 
 
-def test_divergence_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "LEARNING_RATE", 1e30)
+def test_divergence_is_named(tmp_path):
     with pytest.raises(HoplaneError, match="diverged"):
-        build(small_graph(), tmp_path / "b")
+        build(small_graph(), tmp_path / "b", learning_rate=1e30)
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])

@@ -7,7 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 from torch_geometric.data import Data
-from torch_geometric.nn.models import GAT, GCN, GIN, GraphSAGE
+from torch_geometric.nn.models import GAT, GCN, GIN, MLP, GraphSAGE
 
 import hoplane_variants
 from hoplane_client import Client
@@ -56,16 +56,16 @@ def saved(model, folder, arguments=None, logits=None, settings=ALONE):
     return UserModel.load(folder / "model.pt", arguments and json.dumps(arguments), check, settings)
 
 
-def test_a_graphsage_and_a_gin_give_pygs_logits_over_http(data, tmp_path):
+def test_each_of_pygs_models_gives_pygs_logits_over_http(data, tmp_path):
     torch.save(data, tmp_path / "graph.pt")
     expected = {}
-    for name, family in (("sage", GraphSAGE), ("gin", GIN)):
+    for name, family in (("sage", GraphSAGE), ("gin", GIN), ("gcn", GCN), ("gat", GAT)):
         model, expected[name] = trained(family, data)
         torch.save(model.state_dict(), tmp_path / "model.pt")
         built = hoplane("build", "graph.pt", "--model", "model.pt", "--out", name, cwd=tmp_path)
         assert built.returncode == 0, built.stderr
         assert "Assumed  act='relu', act_first=False, norm=None" in built.stderr
-    with serving("sage", "gin", cwd=tmp_path) as (url, _), Client(url) as client:
+    with serving(*expected, cwd=tmp_path) as (url, _), Client(url) as client:
         for name, logits in expected.items():
             answer = client.predict(
                 range(300), model=name, variant=f"{name}-1x-fp32", outputs=["logits"]
@@ -97,6 +97,11 @@ def test_a_graphsage_and_a_gin_give_pygs_logits_over_http(data, tmp_path):
             {"norm_kwargs": {"affine": False}, "act": "elu", "act_first": True},
         ),
         (GIN, {"norm": "layer_norm", "eps": 0.3}, {"norm_kwargs": {"mode": "node"}, "aggr": "max"}),
+        (GCN, {"bias": False, "norm": "batch_norm", "jk": "last"}, {"cached": True}),
+        (GAT, {"heads": 4}, {"act": "elu", "negative_slope": 0.05}),
+        (GAT, {"heads": 3, "concat": False, "bias": False}, {}),
+        (GAT, {"heads": 2, "concat": False, "jk": "last"}, {}),
+        (GAT, {"heads": 5, "jk": "last", "norm": "layer_norm"}, {"norm_kwargs": {"mode": "node"}}),
     ],
     ids=str,
 )
@@ -104,7 +109,7 @@ def test_what_the_engine_accepts_it_runs_exactly_and_can_prune(
     data, tmp_path, family, readable, told
 ):
     model, logits = trained(family, data, steps=5, **readable, **told)
-    settings = Settings.parse(prune="1,2", epochs=2)
+    settings = Settings.parse(prune="1,2", epochs=2, psgnn="0.2:0.5")
     master = saved(model, tmp_path, told, logits, settings)
     engine = Engine.open(
         build_bundle(from_data(data), tmp_path / "b", settings, master=master).path
@@ -126,8 +131,14 @@ def test_what_the_engine_accepts_it_runs_exactly_and_can_prune(
         (GraphSAGE, {"norm": "layer_norm"}, {}, "mixes the nodes"),
         (GIN, {"norm": "graph_norm"}, {}, "GraphNorm"),
         (GIN, {}, {"norm": "instance_norm"}, "InstanceNorm"),
-        (GCN, {}, {}, "GraphSAGE or GIN"),
-        (GAT, {}, {}, "GraphSAGE or GIN"),
+        (GCN, {}, {"normalize": False}, "normalize=False"),
+        (GCN, {}, {"add_self_loops": False}, "add_self_loops=False"),
+        (GCN, {}, {"aggr": "mean"}, "aggr='mean'"),
+        (GCN, {"jk": "cat"}, {}, "jk='cat'"),
+        (GAT, {"v2": True}, {}, "v2=True"),
+        (GAT, {"residual": True}, {}, "residual=True"),
+        (GAT, {"edge_dim": 2}, {}, "edge_dim=2"),
+        (lambda *sizes: MLP(sizes), {}, {}, "GraphSAGE, GIN, GCN or GAT"),
     ],
 )
 def test_what_it_cannot_run_exactly_is_refused_by_name(tmp_path, family, readable, told, cause):

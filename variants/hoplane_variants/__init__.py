@@ -11,7 +11,7 @@ __all__ = ["build"]
 
 
 def build(data: Any, out: str | os.PathLike[str], model: Any = None, **options: Any) -> "Report":
-    """Build a bundle from a PyG `Data` and, if given, a trained GraphSAGE or GIN.
+    """Build a bundle from a PyG `Data` and, if given, a trained GraphSAGE, GIN, GCN or GAT.
 
     `options` are those of `hoplane build`, as in `prune=(1, 4), hidden=64`.
     """

@@ -1,4 +1,4 @@
-"""The build: data > train 1x > rank columns > train pruned > lower > profile > bundle."""
+"""The build: data > train 1x > rank columns > train pruned and PSGNN > lower > profile > bundle."""
 
 from pathlib import Path
 
@@ -17,10 +17,12 @@ from hoplane_variants import thresholds
 from hoplane_variants.as_given import AsGiven
 from hoplane_variants.data.dataset import Dataset
 from hoplane_variants.data.split import is_own
-from hoplane_variants.errors import ModelError
+from hoplane_variants.errors import DivergedError, ModelError
 from hoplane_variants.packing import ADJACENCY, calibrated, publish
 from hoplane_variants.preparation import Prepared, prepare
-from hoplane_variants.pruning import put_pruned
+from hoplane_variants.pruning import put_pruned, rank
+from hoplane_variants.psgnn import choice
+from hoplane_variants.psgnn.method import put_sparse
 from hoplane_variants.settings import Settings
 from hoplane_variants.summary import summarise
 from hoplane_variants.trainer import Trainer
@@ -35,7 +37,7 @@ def build_bundle(
     master: UserModel | None = None,
 ) -> Bundle:
     if master is None:
-        settings.fanouts(settings.layers, sampled=True)
+        _ = settings.own_fanouts  # refuses a --fanout of the wrong length
     with BundleWriter(out) as writer:
         data, backend = prepare(dataset, settings, master), CpuBackend()
         progress.say("\n".join([summarise(data), *(master.notes if master else ())]))
@@ -75,32 +77,45 @@ def _put_variants(
     backend: Backend,
     progress: Progress,
 ) -> list[Variant]:
-    features = np.arange(len(data.schema.feature_names))
-    arch = master.network.name if master else settings.arch
-    widths = {f"{arch}-{level}": n for level, n in settings.widths(len(features)).items()}
-    variants, given = [], None
+    columns = len(data.schema.feature_names)
+    widths, variants, given = settings.widths(columns), [], None
+    wants_psgnn = choice.is_wanted(data, settings, has_master=master is not None)
     if master:
-        if text := [column.name for column in data.schema.columns if column.kind == "category"]:
-            raise ModelError(
-                f"column {text[0]!r} is text. Give the model the numbers that it was trained on, "
-                "or list the column in --exclude-columns"
-            )
-        given = AsGiven.check(master, data.x, data.schema, features, data.edges.adjacency, backend)
-        if master.expected_logits is not None:
-            given.compare(master.expected_logits, writer)
-            progress.say("The logits match --check-logits on every node")
-        if data.edges.merged:
-            progress.say("If the model saw the repeated edges twice, its answers here will differ")
+        given = _check_master(writer, data, master, backend, progress)
         precisions: dict[Precision, None] = {"fp32": None}
-        if len(features) in widths.values():
+        if columns in widths.values():
             precisions |= dict.fromkeys(settings.precision)
-        variants = given.put(writer, f"{arch}-1x", precisions)
-        widths = {name: width for name, width in widths.items() if width < len(features)}
-    if widths:
+        variants = given.put(writer, f"{master.network.name}-1x", precisions)
+        widths = {level: width for level, width in widths.items() if width < columns}
+    if widths or wants_psgnn:
         network = master.network if master else None
-        trainer = Trainer(data, settings, network, writer.workspace, progress)
-        variants += put_pruned(writer, data, settings, widths, trainer, given, backend, progress)
+        trainer = Trainer(data, settings, network, backend, writer.workspace, progress)
+        choices = choice.choose(data, trainer) if wants_psgnn else None
+        ranked = rank(data, trainer, given)
+        variants += put_pruned(writer, ranked, widths, trainer)
+        if choices and choices.models:
+            variants += put_sparse(writer, data, ranked, choices, trainer)
+    if not variants:
+        raise DivergedError("every variant diverged; try a lower --learning-rate")
     return variants
+
+
+def _check_master(
+    writer: BundleWriter, data: Prepared, master: UserModel, backend: Backend, progress: Progress
+) -> AsGiven:
+    if text := [column.name for column in data.schema.columns if column.kind == "category"]:
+        raise ModelError(
+            f"column {text[0]!r} is text. Give the model the numbers that it was trained on, "
+            "or list the column in --exclude-columns"
+        )
+    features = np.arange(len(data.schema.feature_names))
+    given = AsGiven.check(master, data.x, data.schema, features, data.edges.adjacency, backend)
+    if master.expected_logits is not None:
+        given.compare(master.expected_logits, writer)
+        progress.say("The logits match --check-logits on every node")
+    if data.edges.merged:
+        progress.say("If the model saw the repeated edges twice, its answers here will differ")
+    return given
 
 
 def _calibrate(engine: Engine, data: Prepared, settings: Settings, progress: Progress) -> Manifest:

@@ -15,5 +15,9 @@ class TrainingError(HoplaneError):
     """Training gave no model that the engine can serve."""
 
 
+class DivergedError(TrainingError):
+    """Training went astray, as it can with any code."""
+
+
 class ModelError(HoplaneError):
     """The user's model cannot be run exactly, or does not fit the data."""

@@ -9,20 +9,21 @@ from torch import Tensor
 from torch_geometric.nn.norm import BatchNorm, LayerNorm
 
 from hoplane_engine.arrays import Array, Floats
+from hoplane_engine.layers import Layer, group_layers
 from hoplane_engine.plan import (
+    OWN_ROW,
     Activate,
     Activation,
     Aggregate,
     Join,
-    Layer,
     Linear,
     Normalise,
     Plan,
     Reduce,
+    Residual,
     Step,
-    group_layers,
 )
-from hoplane_variants.architectures import Network, unsupported
+from hoplane_variants.architectures.network import Network, unsupported
 from hoplane_variants.errors import ModelError
 
 _ACTIVATIONS: dict[Any, Activation] = {
@@ -41,18 +42,22 @@ class Lowered:
     plan: Plan
     weights: dict[str, Floats]
 
-    @property
-    def _first_weight(self) -> str:
-        return next(step.weight for step in self.plan.steps if isinstance(step, Linear))
-
     def layers(self, width: int) -> list[Layer]:
         return group_layers(self.plan.steps, self.weights, width)
 
     def reordered(self, order: Array) -> Self:
         """The same model, for a table whose column i is the present column order[i]."""
-        weight = self.weights[self._first_weight]
-        moved = weight.reshape(len(weight), -1, len(order))[:, :, order].reshape(weight.shape)
-        return type(self)(self.plan, self.weights | {self._first_weight: moved})
+        steps = self.plan.steps
+        readers = [next(step.weight for step in steps if isinstance(step, Linear))]
+        if isinstance(steps[0], Aggregate) and steps[0].attention:
+            readers.append(steps[0].attention)
+        moved = {name: reading(self.weights[name], order, len(order)) for name in readers}
+        return type(self)(self.plan, self.weights | moved)
+
+
+def reading(tensor: Floats, columns: Array, width: int) -> Floats:
+    """`tensor` reads rows `width` wide, or several side by side. Make it read `columns` of them."""
+    return tensor.reshape(-1, width)[:, columns].reshape(*tensor.shape[:-1], -1)
 
 
 @torch.no_grad()
@@ -66,7 +71,7 @@ class _PlanSteps:
     def __init__(self) -> None:
         self._steps: list[Step] = []
         self._weights: dict[str, Tensor] = {}
-        self._embedding_steps = 0
+        self._embedding_steps = 1  # a single layer has only its aggregate
 
     def aggregate(
         self, reduce: Reduce, join: Join, fanout: int | None, own_weight: Tensor | None = None
@@ -74,11 +79,37 @@ class _PlanSteps:
         weight = 1.0 if own_weight is None else own_weight.item()
         self._steps.append(Aggregate(reduce=reduce, join=join, own_weight=weight, fanout=fanout))
 
-    def linear(self, weight: Tensor, bias: Tensor | None) -> None:
+    def attend(self, conv: Any, fanout: int | None) -> None:
+        """W moves behind the weighted sum, so that it multiplies a row a target, not a source."""
+        by_head = conv.lin.weight.double().unflatten(0, (conv.heads, -1))
+        vectors = torch.cat([conv.att_src, conv.att_dst]).double()
+        attention = self._keep("attention", torch.einsum("eho,hoi->ehi", vectors, by_head))
+        self._steps.append(
+            Aggregate(
+                reduce="attention",
+                join="add",
+                own_weight=0,
+                fanout=fanout,
+                attention=attention,
+                slope=conv.negative_slope,
+            )
+        )
+        if conv.concat:
+            self.linear(conv.lin.weight, conv.bias, (conv.out_channels,) * conv.heads)
+        else:
+            self.linear(by_head.transpose(0, 1).flatten(1) / conv.heads, conv.bias)
+
+    def linear(self, weight: Tensor, bias: Tensor | None, groups: tuple[int, ...] = ()) -> None:
+        self._steps = self._steps or [OWN_ROW]
         bias = torch.zeros(len(weight)) if bias is None else bias
         self._steps.append(
-            Linear(weight=self._keep("weight", weight), bias=self._keep("bias", bias))
+            Linear(
+                weight=self._keep("weight", weight), bias=self._keep("bias", bias), groups=groups
+            )
         )
+
+    def residual(self) -> None:
+        self._steps.append(Residual())
 
     def normalise(self, norm: Any) -> None:
         if isinstance(norm, BatchNorm) and norm.module.track_running_stats:

@@ -7,7 +7,7 @@ from hoplane_engine.arrays import Array, Floats
 from hoplane_engine.backend import Backend
 from hoplane_engine.bundle import Bundle
 from hoplane_engine.engine import Engine
-from hoplane_engine.manifest import Manifest, Precision, Variant
+from hoplane_engine.manifest import Manifest, Precision, Sparsity, Variant
 from hoplane_engine.progress import Progress
 from hoplane_engine.writer import BundleWriter
 from hoplane_profiler import latency
@@ -21,9 +21,14 @@ ADJACENCY = "full"
 
 
 def put_variants(
-    writer: BundleWriter, name: str, lowered: Lowered, width: int, tables: Mapping[Precision, str]
+    writer: BundleWriter,
+    name: str,
+    lowered: Lowered,
+    width: int,
+    tables: Mapping[Precision, str],
+    sparsity: Sparsity | None = None,
 ) -> list[Variant]:
-    """One variant for each precision. They share the weights."""
+    """One variant for each precision. They share the weights and, if sparse, the adjacency."""
     weights = layout.weights_file(name)
     writer.put_weights(weights, lowered.weights)
     return [
@@ -33,9 +38,10 @@ def put_variants(
             arithmetic="fp32" if precision == "fp32" else "bf16",
             table=table,
             columns=width,
-            adjacency=ADJACENCY,
+            adjacency=name if sparsity else ADJACENCY,
             weights=weights,
             plan=lowered.plan,
+            sparsity=sparsity,
         )
         for precision, table in tables.items()
     ]

@@ -29,6 +29,8 @@ class Prepared:
     x: Array
     schema: Schema
     edges: Edges
+    keys: Array
+    """What orders each node among its neighbours' sources."""
     labels: Labels
     split: Split
     task: Task
@@ -52,14 +54,15 @@ def prepare(dataset: Dataset, settings: Settings, master: UserModel | None) -> P
         schema = _fit(schema, x[fitting])
 
     directed = False if settings.directed is None and dataset.is_undirected else settings.directed
-    edges = connect(dataset.edge_index, digests(dataset.ids or range(len(x)))[0], directed)
+    keys = digests(dataset.ids or range(len(x)))[0]
+    edges = connect(dataset.edge_index, keys, directed)
     held_out = None
     if settings.inductive or dataset.time is not None:
         held_out = np.zeros(len(x), bool)
         held_out[split.val] = held_out[split.test] = True
         if dataset.time is not None:
             held_out |= dataset.time > dataset.time[split.trained_on].max()
-    return Prepared(x, schema, edges, labels, split, task, fitting, held_out, notes)
+    return Prepared(x, schema, edges, keys, labels, split, task, fitting, held_out, notes)
 
 
 def _labels_and_split(
@@ -74,7 +77,8 @@ def _labels_and_split(
     labels = labels if labels.multilabel else labels.numbered_as(classes)
     if dataset.labels and is_own(dataset, settings.split):
         return labels, make_split(dataset, settings.split, settings.seed, pretrained=True)
-    if list(settings.widths(master.network.width)) != ["1x"] or set(settings.precision) != {"fp32"}:
+    is_pruned = list(settings.widths(master.network.width)) != ["1x"]
+    if is_pruned or set(settings.precision) != {"fp32"} or settings.psgnn not in (None, "none"):
         raise ModelError(
             "deriving variants from --model needs labels and your own split (a val_mask or a "
             "split column): on nodes that it trained on, its score would be too high. "

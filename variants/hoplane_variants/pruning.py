@@ -1,11 +1,11 @@
 """The paper's method: rank the columns by a full model, then retrain on the best of them."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from hoplane_engine.arrays import Array
-from hoplane_engine.backend import Backend
 from hoplane_engine.manifest import Variant
-from hoplane_engine.progress import Progress
 from hoplane_engine.scaling import Scaling
 from hoplane_engine.writer import BundleWriter
 from hoplane_variants.as_given import AsGiven
@@ -15,63 +15,68 @@ from hoplane_variants.minibatch import Inputs
 from hoplane_variants.packing import put_variants
 from hoplane_variants.preparation import Prepared
 from hoplane_variants.ranking import RANKINGS, FirstLayer, rank_columns
-from hoplane_variants.settings import Settings
-from hoplane_variants.trainer import Fit, Trainer
+from hoplane_variants.trainer import Trainer
 
 
-def put_pruned(
-    writer: BundleWriter,
-    data: Prepared,
-    settings: Settings,
-    widths: dict[str, int],
-    trainer: Trainer,
-    master: AsGiven | None,
-    backend: Backend,
-    progress: Progress,
-) -> list[Variant]:
-    """Write a variant for each name in `widths`, in each precision."""
-    raw = data.schema.encode(data.x[data.fitting])
+@dataclass(frozen=True)
+class Ranked:
+    scaled: FeatureTable
+    order: Array
+    """The columns of `scaled`, the best first."""
+    full: Lowered
+
+    def top(self, width: int) -> FeatureTable:
+        return self.scaled.take(self.order[:width])
+
+
+def rank(data: Prepared, trainer: Trainer, master: AsGiven | None) -> Ranked:
+    settings, raw = trainer.settings, data.schema.encode(data.x[data.fitting])
     scaled = FeatureTable.make(data.x, data.schema, Scaling.fit(raw))
-
-    def fit(name: str, table: FeatureTable) -> Fit:
-        inputs = Inputs(backend, table.values, table.values.shape[1], data.edges.adjacency)
-        return trainer.fit(name, inputs, table.scaling)
-
     if master:
         full, full_table = master.lowered, master.table
     else:
-        full, full_table = fit(f"{settings.arch}-1x", scaled).lowered, scaled
-    inputs = Inputs(backend, full_table.values, raw.shape[1], trainer.course.train_edges)
+        full, full_table = trainer.fit("1x", scaled).lowered, scaled
+    inputs = replace(trainer.inputs(full_table), adjacency=trainer.course.train_edges)
     layer = _first_layer(
         full, inputs, data.fitting, raw, settings.seed, full_table if master else None
     )
 
-    name, narrowest = min(widths.items(), key=lambda level: level[1])
+    level, narrowest = list(settings.widths(inputs.width).items())[-1]
     rankings: list[str] = [settings.ranking]
     if settings.ranking == "auto":
         rankings = list(RANKINGS) if narrowest < inputs.width else ["saliency"]
-    orders = {ranking: rank_columns(ranking, layer) for ranking in rankings}
-    best = rankings[0]
-    if len(rankings) > 1:
-        losses = {
-            ranking: fit(f"{name} by {ranking}", scaled.take(order[:narrowest])).stop_loss
-            for ranking, order in orders.items()
-        }
-        best = min(losses, key=losses.__getitem__)
-        figures = ", ".join(f"{ranking} {loss:.4f}" for ranking, loss in losses.items())
-        progress.say(f"Ranking  {best}, by the loss on the early-stopping nodes: {figures}")
-
-    order, variants = orders[best], []
-    files = {
-        p: scaled.write_prefixes(writer, order, widths.values(), p) for p in settings.precision
+    options = {name: Ranked(scaled, rank_columns(name, layer), full) for name in rankings}
+    if len(options) == 1:
+        return options[rankings[0]]
+    fits = {
+        name: trainer.attempt(f"{level} by {name}", ranked.top(narrowest))
+        for name, ranked in options.items()
     }
-    for name, width in widths.items():
-        if width == len(order):
-            lowered = full.reordered(order)
-        else:
-            lowered = fit(name, scaled.take(order[:width])).lowered
+    losses = {name: fit.outcome.stop_loss if fit else np.inf for name, fit in fits.items()}
+    best = min(losses, key=losses.__getitem__)
+    figures = ", ".join(f"{name} {loss:.4f}" for name, loss in losses.items())
+    trainer.progress.say(f"Ranking  {best}, by the loss on the early-stopping nodes: {figures}")
+    return options[best]
+
+
+def put_pruned(
+    writer: BundleWriter, ranked: Ranked, widths: dict[str, int], trainer: Trainer
+) -> list[Variant]:
+    """Write a variant for each level in `widths`, in each precision."""
+    models = {}
+    for level, width in widths.items():
+        if width == len(ranked.order):
+            models[level] = ranked.full.reordered(ranked.order)
+        elif fit := trainer.attempt(level, ranked.top(width)):
+            models[level] = fit.lowered
+    kept, variants = [widths[level] for level in models], []
+    files = {
+        precision: ranked.scaled.write_prefixes(writer, ranked.order, kept, precision)
+        for precision in trainer.settings.precision
+    }
+    for (level, lowered), width in zip(models.items(), kept, strict=True):
         tables = {precision: by_width[width] for precision, by_width in files.items()}
-        variants += put_variants(writer, name, lowered, width, tables)
+        variants += put_variants(writer, f"{trainer.arch}-{level}", lowered, width, tables)
     return variants
 
 
@@ -80,9 +85,10 @@ def _first_layer(
 ) -> FirstLayer:
     """A user's weights are ranked in the units that they were trained in."""
     first = model.layers(inputs.width)[0]
-    block = inputs.backend.sample(inputs.adjacency, n_id, first.aggregate.fanout)
-    weight = first.dense[0].weight
-    seen = inputs.aggregate(first.aggregate, block)[:, : weight.shape[1]]
+    block = inputs.backend.sample(inputs.adjacency, n_id, first.aggregate.sampling)
+    weight, groups = first.dense[0].weight, len(first.dense[0].groups)
+    seen = inputs.aggregate(replace(first, dense=[]), block)[:, : groups * weight.shape[1]]
+    seen = seen.reshape(len(seen), groups, -1).mean(axis=1)  # what the heads see is much alike
     unit = given.scaling.scale.astype(np.float32) if given else np.float32(1)
     return FirstLayer(
         weight=weight.reshape(len(weight), -1, inputs.width) / unit,

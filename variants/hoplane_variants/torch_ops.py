@@ -1,4 +1,4 @@
-"""Faster forms of the two operations that take most of a training step on a CPU."""
+"""Faster forms of the operations that take most of a training step on a CPU."""
 
 from typing import Any
 
@@ -8,7 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
-from hoplane_engine.arrays import Floats
+from hoplane_engine.arrays import Floats, Rows
+from hoplane_engine.backend import Block
+from hoplane_engine.cpu.formats import FP32
+from hoplane_engine.cpu.gather import dot_row
 from hoplane_engine.hash_order import mix
 from hoplane_engine.jit import kernel
 
@@ -54,39 +57,103 @@ def _convolve(h: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return product.permute(0, 2, 3, 1).reshape(len(h), -1)
 
 
-def relu_dropout(h: Tensor, dropout: float, seed: int) -> Tensor:
-    """dropout(relu(h)) in one pass. Torch's own dropout takes longer than the product before it."""
-    return _ReluDropout.apply(h.contiguous(), dropout, seed)  # type: ignore[no-any-return, no-untyped-call]
+def dropout(h: Tensor, share: float, seed: int, after_relu: bool = False) -> Tensor:
+    """In one pass, with the ReLU if asked. Torch's own takes longer than the product before it."""
+    if not (share or after_relu):
+        return h
+    return _Dropout.apply(h.contiguous(), share, seed, after_relu)  # type: ignore[no-any-return, no-untyped-call]
 
 
-class _ReluDropout(torch.autograd.Function):
+def dropped_rows(table: Floats, rows: Rows, share: float, seed: int) -> Tensor:
+    """dropout(table[rows]), with no gradient."""
+    copied = table.take(rows, axis=0)
+    _drop(copied.ravel(), share, seed, -np.inf)
+    return torch.from_numpy(copied)
+
+
+class _Dropout(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, h: Tensor, dropout: float, seed: int) -> Tensor:
-        out = torch.from_numpy(np.empty(h.shape, np.float32))  # NumPy asks for huge pages
-        _drop(h.detach().numpy().ravel(), dropout, seed, out.numpy().ravel())
-        context.save_for_backward(out)
-        context.gain = 1 / (1 - dropout)
-        return out
+    def forward(context: Any, h: Tensor, share: float, seed: int, after_relu: bool) -> Tensor:
+        out = np.array(h.detach().numpy())  # NumPy asks for huge pages
+        _drop(out.ravel(), share, seed, 0.0 if after_relu else -np.inf)
+        context.save_for_backward(result := torch.from_numpy(out))
+        context.gain = 1 / (1 - share)
+        return result
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         (out,) = context.saved_tensors
         passed = np.empty(out.shape, np.float32)
         _pass_back(
             out.detach().numpy().ravel(), context.gain, gradient.numpy().ravel(), passed.ravel()
         )
-        return torch.from_numpy(passed), None, None
+        return torch.from_numpy(passed), None, None, None
 
 
 @kernel
-def _drop(values: Floats, dropout: float, seed: int, out: Floats) -> None:
-    gain, cut = np.float32(1 / (1 - dropout)), np.uint64(dropout * 2.0**64)
+def _drop(values: Floats, share: float, seed: int, floor: float) -> None:
+    gain, cut = np.float32(1 / (1 - share)), np.uint64(share * 2.0**64)
     for i in range(len(values)):
-        is_dropped = (mix(np.uint64(seed + i)) < cut) | (values[i] < 0)
-        out[i] = np.float32(0) if is_dropped else values[i] * gain
+        is_dropped = (mix(np.uint64(seed + i)) < cut) | (values[i] < np.float32(floor))
+        values[i] = np.float32(0) if is_dropped else values[i] * gain
 
 
 @kernel
 def _pass_back(kept: Floats, gain: float, gradient: Floats, out: Floats) -> None:
     for i in range(len(kept)):
-        out[i] = gradient[i] * np.float32(gain if kept[i] > 0 else 0)
+        out[i] = gradient[i] * np.float32(gain if kept[i] != 0 else 0)
+
+
+def weighted_sum(h: Tensor, weights: Tensor, block: Block) -> Tensor:
+    """Sum each output's sources: h is [inputs, heads, width], and `weights` is [edges, heads].
+
+    Unlike torch's scatter, it copies no row for each edge.
+    """
+    return _WeightedSum.apply(h.contiguous(), weights.contiguous(), block)  # type: ignore[no-any-return, no-untyped-call]
+
+
+class _WeightedSum(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, h: Tensor, weights: Tensor, block: Block) -> Tensor:
+        context.sources = block.sources[: len(weights)]
+        context.targets = np.repeat(
+            np.arange(len(block.own), dtype=np.int32), np.diff(block.offsets)
+        )
+        context.save_for_backward(h, weights)
+        arrays = h.detach().numpy(), weights.detach().numpy()
+        return torch.from_numpy(_send(*arrays, context.sources, context.targets, len(block.own)))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        h, weights = (tensor.detach().numpy() for tensor in context.saved_tensors)
+        sources, targets, back = context.sources, context.targets, gradient.contiguous().numpy()
+        wants_h, wants_weights, _ = context.needs_input_grad
+        return (
+            torch.from_numpy(_send(back, weights, targets, sources, len(h))) if wants_h else None,
+            torch.from_numpy(_dots(h, back, sources, targets)) if wants_weights else None,
+            None,
+        )
+
+
+@kernel
+def _send(h: Floats, weights: Floats, sources: Rows, targets: Rows, outputs: int) -> Floats:
+    out = np.zeros((outputs, h.shape[1], h.shape[2]), np.float32)
+    for edge in range(len(sources)):
+        source, target = np.uint32(sources[edge]), np.uint32(targets[edge])
+        for head in range(h.shape[1]):
+            weight = weights[edge, head]
+            for i in range(h.shape[2]):
+                out[target, head, i] += weight * h[source, head, i]
+    return out
+
+
+@kernel
+def _dots(h: Floats, gradient: Floats, sources: Rows, targets: Rows) -> Floats:
+    _, heads, width = h.shape
+    out = np.empty((len(sources), heads), np.float32)
+    for edge in range(len(sources)):
+        for head in range(heads):
+            left = np.int64(h.ctypes.data) + 4 * width * (sources[edge] * heads + head)
+            right = np.int64(gradient.ctypes.data) + 4 * width * (targets[edge] * heads + head)
+            out[edge, head] = dot_row(left, FP32, right, width)
+    return out

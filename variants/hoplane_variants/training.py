@@ -4,21 +4,23 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from hoplane_engine.arrays import Rows
+from hoplane_engine.arrays import Floats, Rows
 from hoplane_engine.graph import Adjacency
-from hoplane_variants.architectures import Network
-from hoplane_variants.errors import TrainingError
+from hoplane_engine.task import Task
+from hoplane_variants.architectures.network import Network
+from hoplane_variants.errors import DivergedError
 from hoplane_variants.lowering import lower
 from hoplane_variants.minibatch import Inputs, forward
 from hoplane_variants.objective import Loss
+from hoplane_variants.settings import DEEP, Settings
 
 BATCH_SIZE = 1024
-LEARNING_RATE = 0.005
-WEIGHT_DECAY = 5e-4
 
 # Training stops once both have passed without a better loss: a small graph's epoch is one step.
 PATIENCE_EPOCHS = 4
@@ -29,62 +31,85 @@ PATIENCE_STEPS = 30
 class Course:
     """What every variant is trained on. An inductive build hides nodes from both adjacencies."""
 
+    task: Task
     loss: Loss
     train: Rows
     train_edges: Adjacency
     stop: Rows
     stop_edges: Adjacency
+    settings: Settings
+
+
+class Outcome(NamedTuple):
+    best_epoch: int
     epochs: int
+    stop_loss: float
 
 
-def make_optimiser(network: Network) -> torch.optim.Optimizer:
-    parameters = network.model.parameters()
-    return torch.optim.Adam(parameters, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+class Trainee:
+    """A network in training."""
+
+    def __init__(self, network: Network, inputs: Inputs, course: Course) -> None:
+        self.network, self.inputs, self.course = network, inputs, course
+        settings = course.settings
+        self.rng = np.random.default_rng(settings.seed)
+        self.optimiser = torch.optim.Adam(
+            network.model.train().parameters(),
+            settings.learning_rate,
+            weight_decay=settings.weight_decay,
+            fused=True,
+        )
+        # Any batch of a deep model reads most of the graph, so a smaller one saves nothing.
+        is_deep = len(network.fanouts) >= DEEP and not any(network.fanouts)
+        self.steps_an_epoch = 1 if is_deep else math.ceil(len(course.train) / BATCH_SIZE)
+        self.patience = max(PATIENCE_EPOCHS, PATIENCE_STEPS // self.steps_an_epoch)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the network could be served as it is."""
+        return True
+
+    def run_epoch(self) -> None:
+        # Even batches: a last one of a single node would upset batch normalisation.
+        for n_id in np.array_split(self.rng.permutation(self.course.train), self.steps_an_epoch):
+            self.step(n_id)
+
+    def step(self, n_id: Rows) -> None:
+        self.optimiser.zero_grad()
+        inputs = replace(self.inputs, adjacency=self.course.train_edges)
+        logits = forward(self.network, inputs, n_id, self.rng, self.course.settings.input_dropout)
+        self.training_loss(logits, n_id).backward()  # type: ignore[no-untyped-call]
+        self.optimiser.step()
+
+    def training_loss(self, logits: Tensor, n_id: Rows) -> Tensor:
+        return self.course.loss(logits, n_id)
+
+    def stop_loss(self) -> float:
+        logits = torch.from_numpy(self.served_logits(self.course.stop))
+        return self.course.loss(logits, self.course.stop).item()
+
+    def served_logits(self, n_id: Rows) -> Floats:
+        inputs = replace(self.inputs, adjacency=self.course.stop_edges)
+        return inputs.logits(lower(self.network), n_id)
 
 
-def run_epoch(
-    network: Network,
-    optimiser: torch.optim.Optimizer,
-    inputs: Inputs,
-    course: Course,
-    rng: np.random.Generator,
-) -> None:
-    inputs = replace(inputs, adjacency=course.train_edges)
-    # Even batches: a last one of a single node would upset batch normalisation.
-    for n_id in np.array_split(rng.permutation(course.train), _steps(course)):
-        optimiser.zero_grad()
-        course.loss(forward(network, inputs, n_id, rng), n_id).backward()  # type: ignore[no-untyped-call]
-        optimiser.step()
-
-
-def train(
-    network: Network, inputs: Inputs, course: Course, seed: int, advance: Callable[[int], None]
-) -> tuple[int, float]:
-    """Leave `network` as it was at the least loss on the stop nodes; return that epoch and loss."""
-    rng, model, optimiser = (
-        np.random.default_rng(seed),
-        network.model.train(),
-        make_optimiser(network),
-    )
-    patience = max(PATIENCE_EPOCHS, PATIENCE_STEPS // _steps(course))
+def train(trainee: Trainee, epochs: int, advance: Callable[[int], None]) -> Outcome:
+    """Leave the network as it was at the least loss on the stop nodes."""
+    model = trainee.network.model
     best_loss, best_epoch, best_state = math.inf, 0, None
-    for epoch in range(1, course.epochs + 1):
-        run_epoch(network, optimiser, inputs, course, rng)
+    for epoch in range(1, epochs + 1):
+        trainee.run_epoch()
         advance(1)
-        if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        if not all(parameter.detach().sum().isfinite() for parameter in model.parameters()):
             break
-        logits = replace(inputs, adjacency=course.stop_edges).logits(lower(network), course.stop)
-        loss = course.loss(torch.from_numpy(logits), course.stop).item()
-        if loss < best_loss:
+        if not trainee.is_settled:
+            continue
+        if (loss := trainee.stop_loss()) < best_loss:
             best_loss, best_epoch, best_state = loss, epoch, copy.deepcopy(model.state_dict())
-        elif epoch - best_epoch >= patience:
+        elif epoch - best_epoch >= trainee.patience:
             break
     if best_state is None:
-        raise TrainingError(f"training on {inputs.width} columns diverged: its loss is not finite")
+        raise DivergedError("training diverged, so that its loss is not finite")
     model.load_state_dict(best_state)
     model.eval()
-    return best_epoch, best_loss
-
-
-def _steps(course: Course) -> int:
-    return math.ceil(len(course.train) / BATCH_SIZE)
+    return Outcome(best_epoch, epoch, best_loss)

@@ -14,7 +14,9 @@ import torch
 
 from hoplane_engine.arrays import Array
 from hoplane_engine.task import Label
-from hoplane_variants.architectures import ARCHITECTURES, DROPOUT, Gin, Network, Sage
+from hoplane_variants.architectures import ADOPTABLE
+from hoplane_variants.architectures.basic import BasicNetwork, Gat, Gcn, Gin, Sage
+from hoplane_variants.architectures.network import unsupported
 from hoplane_variants.data.labels import Labels
 from hoplane_variants.errors import ModelError
 from hoplane_variants.lowering import lower
@@ -22,10 +24,12 @@ from hoplane_variants.settings import Settings
 from hoplane_variants.tables.table import brief
 from hoplane_variants.torch_files import load_weights_only
 
-_ACCEPTED = "the state_dict of a torch_geometric.nn.models GraphSAGE or GIN"
-_ASSUMED: dict[type[Network], dict[str, Any]] = {
+_ACCEPTED = "the state_dict of a torch_geometric.nn.models GraphSAGE, GIN, GCN or GAT"
+_ASSUMED: dict[type[BasicNetwork], dict[str, Any]] = {
     Sage: {"aggr": "mean", "normalize": False},
     Gin: {"aggr": "add"},
+    Gcn: {"normalize": True, "add_self_loops": None, "improved": False},
+    Gat: {"negative_slope": 0.2, "add_self_loops": True},
 }
 _OTHER_ARGUMENTS = {
     "act_kwargs",
@@ -35,26 +39,30 @@ _OTHER_ARGUMENTS = {
     "flow",
     "eps",
     "train_eps",
+    "aggr",
+    "cached",
+    "v2",
+    "fill_value",
 }
 
 
 @dataclass(frozen=True)
 class UserModel:
-    network: Network
+    network: BasicNetwork
     notes: tuple[str, ...] = ()
     expected_logits: Array | None = None
 
     @classmethod
     def adopt(cls, model: Any, settings: Settings) -> Self:
         """Take a copy of a PyG model, refusing by name what the engine cannot run."""
-        if conflict := {"arch", "hidden", "layers"} & settings.model_fields_set:
+        if conflict := {"arch", "hidden", "layers", "heads"} & settings.model_fields_set:
             raise ModelError(f"--{min(conflict)} comes from the model's weights; leave it out")
-        for family in ARCHITECTURES.values():
+        for family in ADOPTABLE:
             if isinstance(model, family.model_class):
                 break
         else:
             raise ModelError(
-                f"the model must be PyG's GraphSAGE or GIN, not {type(model).__name__}"
+                f"the model must be PyG's GraphSAGE, GIN, GCN or GAT, not {type(model).__name__}"
             )
         if type(model).forward is not family.model_class.forward:
             raise ModelError(f"the engine cannot run {type(model).__name__}'s own forward()")
@@ -75,7 +83,7 @@ class UserModel:
         if unknown := given.keys() - read.keys() - assumed.keys() - _OTHER_ARGUMENTS:
             raise ModelError(f"--model-args: {family.model_class.__name__} has no {min(unknown)!r}")
         try:
-            model = family.model_class(**{"dropout": DROPOUT} | assumed | read | given)
+            model = family.model_class(**{"dropout": settings.dropout} | assumed | read | given)
         except Exception as error:  # each of PyG's resolvers raises its own
             raise ModelError(f"--model-args: PyG refuses them: {error}") from error
         adopted = cls.adopt(model, settings)  # first, so that what is unsupported is named
@@ -126,9 +134,11 @@ def _state_dict(path: Path) -> dict[str, Any]:
     return {re.sub(r"^(_orig_mod\.|module\.)+", "", str(k)): v for k, v in saved.items()}
 
 
-def _read_arguments(state: dict[str, Any]) -> tuple[type[Network], dict[str, Any]]:
-    for family in ARCHITECTURES.values():
-        if f"convs.0.{family.first_weight}" in state:
+def _read_arguments(state: dict[str, Any]) -> tuple[type[BasicNetwork], dict[str, Any]]:
+    if "convs.0.att" in state:
+        raise unsupported("v2=True")
+    for family in ADOPTABLE:
+        if {f"convs.0.{family.signature}", f"convs.0.{family.first_weight}"} <= state.keys():
             break
     else:
         raise ModelError(f"the model must be {_ACCEPTED}, but its keys are {brief(list(state))}")
@@ -144,6 +154,8 @@ def _read_arguments(state: dict[str, Any]) -> tuple[type[Network], dict[str, Any
         "num_layers": len(weights),
         "out_channels": len(weights[-1] if head is None else head),
     }
+    if family is Gat:
+        read |= _attention_arguments(state, weights, head)
     norm_keys = " ".join(key for key in state if "norms." in key)
     for sign, norm in (
         ("weight", "layer_norm"),
@@ -151,13 +163,31 @@ def _read_arguments(state: dict[str, Any]) -> tuple[type[Network], dict[str, Any
         ("running_mean", "batch_norm"),
     ):
         read |= {"norm": norm} if sign in norm_keys else {}
-    if head is None or head.shape[1] != len(weights[-1]):
+    if head is None or head.shape[1] != read["hidden_channels"]:
         read["jk"] = None if head is None else "cat"
     if family is Sage:
         read["root_weight"] = "convs.0.lin_r.weight" in state
         read["bias"] = "convs.0.lin_l.bias" in state
         read["project"] = "convs.0.lin.weight" in state
+    elif family is not Gin:
+        read["bias"] = "convs.0.bias" in state
     return family, read
+
+
+def _attention_arguments(state: dict[str, Any], weights: list[Any], head: Any) -> dict[str, Any]:
+    """Heads are side by side or averaged, which shows in the width that the next product reads."""
+    if state["convs.0.att_src"].ndim != 3:
+        raise ModelError(f"the model must be {_ACCEPTED}, but its attention has the wrong shape")
+    _, heads, head_width = state["convs.0.att_src"].shape
+    reader = weights[1] if len(weights) > 1 else head
+    read = {"heads": heads, "concat": reader is None or reader.shape[1] == heads * head_width}
+    if not read["concat"]:
+        read["hidden_channels"] = head_width
+    if head is None:
+        read["out_channels"] = len(weights[-1]) // heads
+    edges = state.get("convs.0.lin_edge.weight")
+    edge_dim = None if edges is None else edges.shape[-1]
+    return read | {"residual": "convs.0.res.weight" in state, "edge_dim": edge_dim}
 
 
 def _parse_arguments(text: str | None) -> dict[str, Any]:

@@ -16,15 +16,16 @@ from hoplane_engine.cpu import formats, target
 from hoplane_engine.cpu.layer import PROGRESS_WORDS, run_layer
 from hoplane_engine.cpu.pool import Helpers, available_cores
 from hoplane_engine.cpu.program import Program, aligned_bytes, assemble
-from hoplane_engine.cpu.sampling import UNSEEN, first_neighbours, renumber
+from hoplane_engine.cpu.sampling import UNSEEN, first_neighbours, renumber, with_loops
 from hoplane_engine.graph import Adjacency
-from hoplane_engine.plan import Arithmetic, Layer
+from hoplane_engine.layers import Layer
+from hoplane_engine.plan import Arithmetic, Sampling
 
 _TABLE_FORMATS = {np.dtype(np.float32): formats.FP32, np.dtype(np.float16): formats.FP16}
 _COST_A_HELPER = 10_000  # steps of the product; less is finished before a thread wakes
 # Large groups read the weights less often; small ones let the threads finish together.
-_MAX_GROUP_TILES = 4
 _GROUPS_A_THREAD = 16
+_UNWEIGHTED = np.empty(0, np.float32)
 
 
 class _Workspace(threading.local):
@@ -63,23 +64,26 @@ class CpuBackend:
             raise ValueError(f"the table has {table.shape[1]} columns, not {layers[0].width}")
         exact = arithmetic == "fp32"
         operand = formats.FP32 if exact else formats.BF16_OPERAND
-        hidden = [formats.FP32 if exact else formats.BF16] * (len(layers) - 1)
+        hidden = [
+            formats.FP32 if exact or _adds_on(layer) else formats.BF16 for layer in layers[1:]
+        ]
         inputs, outputs = [_TABLE_FORMATS[table.dtype], *hidden], [*hidden, formats.FP32]
         return [
             assemble(layer, reads, operand, writes)
             for layer, reads, writes in zip(layers, inputs, outputs, strict=True)
         ]
 
-    def sample(self, adjacency: Adjacency, nodes: Rows, fanout: int | None) -> Block:
-        limit = sys.maxsize if fanout is None else fanout
-        return Block(nodes, *first_neighbours(adjacency.indptr, adjacency.indices, nodes, limit))
+    def sample(self, adjacency: Adjacency, nodes: Rows, sampling: Sampling) -> Block:
+        limit = sys.maxsize if sampling.fanout is None else sampling.fanout
+        block = Block(nodes, *first_neighbours(adjacency.indptr, adjacency.indices, nodes, limit))
+        return with_loops(block, adjacency) if sampling.loops else block
 
     def compact(self, block: Block, num_nodes: int) -> tuple[Block, Rows]:
         workspace = self._workspace
         if len(workspace.position) < num_nodes:
             workspace.position = np.full(num_nodes, UNSEEN, np.int32)
         frontier, own = renumber(block.own, block.sources, workspace.position)
-        return Block(own, block.offsets, block.sources), frontier
+        return Block(own, *block[1:]), frontier
 
     def apply(self, layer: Program, inputs: Array, block: Block) -> Bytes:
         rows = len(block.own)
@@ -87,10 +91,11 @@ class CpuBackend:
         progress = np.zeros(PROGRESS_WORDS, np.int64)
         table = inputs.view(np.uint8)
         table.flags.writeable = False  # one type, so one compilation, for tables and hidden rows
-        job = (layer.words, layer.weights, layer.own_weight, table, *block, out, progress)
+        edge_weights = block.weights if layer.sampling.loops else _UNWEIGHTED
+        job = (layer.words, layer.weights, table, *block[:3], edge_weights, out, progress)
         tiles = rows // target.TILE_ROWS
         share = tiles // (_GROUPS_A_THREAD * self._threads)
-        group_rows = target.TILE_ROWS * min(1 + share, _MAX_GROUP_TILES)
+        group_rows = min(target.TILE_ROWS * (1 + share), target.MAX_GROUP_ROWS)
         if wanted := tiles * layer.tile_cost // _COST_A_HELPER:
             self._helpers.offer(wanted, run_layer, *job, group_rows, False)
         while not run_layer(*job, group_rows, True):
@@ -102,3 +107,8 @@ class CpuBackend:
 
     def fetch(self, layer: Program, rows: Bytes) -> Floats:
         return rows.view(np.float32)[:, : layer.output_width].copy()
+
+
+def _adds_on(layer: Layer) -> bool:
+    """Such a layer's input stays in fp32, or rounding would pile up from hop to hop."""
+    return layer.aggregate.join == "teleport" or any(dense.residual for dense in layer.dense)

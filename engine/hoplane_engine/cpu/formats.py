@@ -1,5 +1,6 @@
 """Number formats in memory, and the LLVM IR that moves them to and from fp32 vectors."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -54,6 +55,12 @@ def larger(builder: Builder, left: Value, right: Value) -> Value:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
+def floor(builder: Builder, relu: Value) -> Value:
+    """The least that a product may give: 0 with a ReLU."""
+    rectify = builder.icmp_signed("!=", relu, I64(0))
+    return splat(builder, builder.select(rectify, F32(0), F32(-math.inf)))
+
+
 def cases(builder: Builder, selector: Value, options: Sequence[int]) -> Iterator[int]:
     """Emit the loop's body once for each option; the one equal to `selector` runs."""
     end = builder.append_basic_block()
@@ -69,7 +76,7 @@ def cases(builder: Builder, selector: Value, options: Sequence[int]) -> Iterator
 
 def load(builder: Builder, address: Value, form: int, mask: Value | None = None) -> Value:
     """Read LANES numbers as fp32. Lanes outside `mask` are zero, and their memory is not read."""
-    kind = WORDS if form == FP32 else HALF_WORDS
+    kind = WORDS if ITEM_BYTES[form] == 4 else HALF_WORDS
     if mask is None:
         bits = read(builder, address, kind)
     else:

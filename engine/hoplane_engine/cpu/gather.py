@@ -1,6 +1,8 @@
 """Gather and aggregate in one pass: neighbours are summed in registers, never copied."""
 
 import math
+from collections.abc import Callable
+from functools import reduce
 
 from numba import float32, int64, void
 from numba.core import cgutils
@@ -10,10 +12,12 @@ from hoplane_engine.cpu.formats import FLOATS, I32, I64, Builder, Value, cases, 
 from hoplane_engine.cpu.target import LANES
 from hoplane_engine.jit import intrinsic
 
+SUM, MAXIMUM, WEIGHTED = range(3)
+
 _VECTORS_A_PASS = 4
 
 
-@intrinsic(void(*[int64] * 10, float32, float32))
+@intrinsic(void(*[int64] * 11, float32, float32))
 def aggregate_row(
     builder: Builder,
     out: Value,
@@ -25,41 +29,50 @@ def aggregate_row(
     own: Value,
     sources: Value,
     count: Value,
-    maximum: Value,
+    mode: Value,
+    weights: Value,
     own_weight: Value,
     scale: Value,
 ) -> None:
-    """out[:width] = own_weight * table[own] + scale * sum(table[sources[:count]]).
+    """out[:width] = own_weight * own + scale * sum(table[sources[:count]]).
 
-    With `maximum`, the largest value stands for the sum; with no sources, both are 0.
-    `out`, `table` and `sources` (int32) are addresses. No column past `width` is read, and
-    zeros are written from `width` to the next multiple of LANES.
+    By `mode`, the largest value or the sum by `weights` stands for the sum; with no sources, it
+    is 0. `out`, `table`, `own`, `sources` (int32) and `weights` (fp32) are addresses. No column
+    past `width` is read, and zeros are written from `width` to the next multiple of LANES.
     """
     own_weight, scale = splat(builder, own_weight), splat(builder, scale)
-    takes_largest = builder.select(builder.icmp_signed(">", count, I64(0)), maximum, I64(0))
+    mode = builder.select(builder.icmp_signed(">", count, I64(0)), mode, I64(SUM))
     totals = [cgutils.alloca_once(builder, FLOATS) for _ in range(_VECTORS_A_PASS)]
+
+    def join(way: int, edge: Value, total: Value, term: Value) -> Value:
+        if way == WEIGHTED:
+            weight = formats.read(builder, offset(builder, weights, edge, 4), formats.F32)
+            return formats.multiply_add(builder, term, splat(builder, weight), total)
+        return formats.larger(builder, total, term) if way == MAXIMUM else builder.fadd(total, term)
 
     def sum_columns(form: int, column: Value, vectors: int, mask: Value | None) -> None:
         item_bytes = formats.ITEM_BYTES[form]
-        first = offset(builder, table, column, item_bytes)
+        first, own_first = (offset(builder, row, column, item_bytes) for row in (table, own))
 
-        def load(row: Value, vector: int) -> Value:
-            start = offset(builder, first, row, row_bytes)
+        def load(start: Value, vector: int) -> Value:
             address = offset(builder, start, vector, LANES * item_bytes)
             return formats.load(builder, address, form, mask)
 
-        for largest in cases(builder, takes_largest, (0, 1)):
+        for way in cases(builder, mode, (SUM, MAXIMUM, WEIGHTED)):
             for total in totals[:vectors]:
-                builder.store(FLOATS([-math.inf if largest else 0.0] * LANES), total)
+                builder.store(FLOATS([-math.inf if way == MAXIMUM else 0.0] * LANES), total)
             with cgutils.for_range(builder, count) as neighbour:
                 source = formats.read(builder, offset(builder, sources, neighbour.index, 4), I32)
+                row = offset(builder, first, builder.sext(source, I64), row_bytes)
                 for vector, total in enumerate(totals[:vectors]):
-                    terms = builder.load(total), load(builder.sext(source, I64), vector)
-                    joined = formats.larger(builder, *terms) if largest else builder.fadd(*terms)
+                    joined = join(way, neighbour.index, builder.load(total), load(row, vector))
                     builder.store(joined, total)
         results = [
             formats.multiply_add(
-                builder, builder.load(total), scale, builder.fmul(load(own, vector), own_weight)
+                builder,
+                builder.load(total),
+                scale,
+                builder.fmul(load(own_first, vector), own_weight),
             )
             for vector, total in enumerate(totals[:vectors])
         ]
@@ -68,12 +81,43 @@ def aggregate_row(
                 index = offset(builder, column, vector, LANES)
                 formats.store(builder, out, index, stored_as, result)
 
+    _over_columns(builder, table_format, width, sum_columns)
+
+
+@intrinsic(float32(*[int64] * 4))
+def dot_row(builder: Builder, row: Value, row_format: Value, vector: Value, width: Value) -> Value:
+    """row[:width] . vector[:width], at those addresses. `vector` is fp32."""
+    zeros = FLOATS([0.0] * LANES)
+    totals = [cgutils.alloca_once_value(builder, zeros) for _ in range(_VECTORS_A_PASS)]
+
+    def add_columns(form: int, column: Value, vectors: int, mask: Value | None) -> None:
+        for index, total in enumerate(totals[:vectors]):
+            item = offset(builder, column, index, LANES)
+            left, right = (
+                formats.load(builder, offset(builder, start, item, formats.ITEM_BYTES[f]), f, mask)
+                for start, f in ((row, form), (vector, formats.FP32))
+            )
+            builder.store(formats.multiply_add(builder, left, right, builder.load(total)), total)
+
+    _over_columns(builder, row_format, width, add_columns)
+    lanes = reduce(builder.fadd, map(builder.load, totals))
+    for bit in range(LANES.bit_length() - 1):
+        partners = formats.WORDS([lane ^ (1 << bit) for lane in range(LANES)])
+        lanes = builder.fadd(lanes, builder.shuffle_vector(lanes, lanes, partners))
+    return builder.extract_element(lanes, I32(0))
+
+
+def _over_columns(
+    builder: Builder, form: Value, width: Value, emit: Callable[[int, Value, int, Value], None]
+) -> None:
+    """Call emit(format, column, vectors, mask) for whole passes, then for masked single vectors."""
     stride = I64(_VECTORS_A_PASS * LANES)
     whole = builder.sub(width, builder.srem(width, stride))
-    for form in cases(builder, table_format, formats.READABLE):
+    for known in cases(builder, form, formats.READABLE):
         with cgutils.for_range_slice(builder, I64(0), whole, stride) as (column, _):
-            sum_columns(form, column, _VECTORS_A_PASS, None)
+            emit(known, column, _VECTORS_A_PASS, None)
         with cgutils.for_range_slice(builder, whole, width, I64(LANES)) as (column, _):
             left = splat(builder, builder.trunc(builder.sub(width, column), I32))
-            mask = builder.icmp_signed("<", formats.WORDS(list(range(LANES))), left)
-            sum_columns(form, column, 1, mask)
+            emit(
+                known, column, 1, builder.icmp_signed("<", formats.WORDS(list(range(LANES))), left)
+            )

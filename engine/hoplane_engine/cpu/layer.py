@@ -5,18 +5,24 @@ from typing import NamedTuple
 import numpy as np
 
 from hoplane_engine.arrays import Array, Bytes, Floats, Offsets, Rows
+from hoplane_engine.cpu.attention import attend
 from hoplane_engine.cpu.formats import FP32, ITEM_BYTES
-from hoplane_engine.cpu.gather import aggregate_row
+from hoplane_engine.cpu.gather import SUM, aggregate_row
 from hoplane_engine.cpu.memory import fetch_add, prefetch
-from hoplane_engine.cpu.product import PACE_BITS, PANEL_BYTES, ROW_STEP, multiply_panel
+from hoplane_engine.cpu.product import PACE_BITS, ROW_STEP, multiply_panel
 from hoplane_engine.cpu.rowwise import run_row_steps
-from hoplane_engine.cpu.target import CACHE_LINE, PANEL, TILE_ROWS
+from hoplane_engine.cpu.sparse_product import multiply_sparse, transpose_rows
+from hoplane_engine.cpu.target import CACHE_LINE, TILE_ROWS
 from hoplane_engine.jit import helper, kernel
 
-# The int64 words that start a program. DENSE_WORDS more follow for each product.
-WIDTH, TABLE_FORMAT, OPERAND, OUT_FORMAT, MEAN, MAXIMUM, CONCAT = range(7)
-TILE_STRIDE, STEPS, WIDE_FLOATS, HEADER_WORDS = range(7, 11)
-START, DEPTH, OUTPUTS, RELU, ROW_STEPS, ROW_STEPS_START, DENSE_WORDS = range(7)
+# The int64 words that start a program. Each product follows: its own words, then its panels'.
+WIDTH, TABLE_FORMAT, OPERAND, OUT_FORMAT, MODE, MEAN, PARTS, OWN_COLUMN, ATTENTION = range(9)
+TILE_STRIDE, STEPS, WIDE_FLOATS, TRANSPOSED_BYTES, HEADER_WORDS = range(9, 14)
+END, OUTPUTS, RELU, ROW_STEPS, ROW_STEPS_START, RESIDUAL, SPARSE_INPUTS, DENSE_WORDS = range(8)
+START, DEPTH, FIRST_INPUT, FIRST_OUTPUT, PANEL_WORDS = range(5)
+
+# The weights start with these for each part of the aggregate.
+OWN_WEIGHT, REDUCTION_WEIGHT, SLOPE, PART_FLOATS = range(4)
 
 # The words that threads share, a cache line apart.
 CLAIMED, FINISHED, PROGRESS_WORDS = 0, 8, 16
@@ -28,13 +34,15 @@ _SPINS = 20_000
 class _Hop(NamedTuple):
     program: Offsets
     weights: Floats
-    own_weight: float
     table: int
     row_bytes: int
     own: Rows
     offsets: Offsets
     sources: Rows
+    edge_weights: Floats
+    """One for each edge or, with attention, room for one row's."""
     lines: Offsets
+    transposed: int
     wide: Floats
     """Where a product waits, in fp32, for its activations and normalisations."""
 
@@ -53,11 +61,11 @@ class _Group(NamedTuple):
 def run_layer(
     program: Offsets,
     weights: Floats,
-    own_weight: float,
     table: Bytes,
     own: Rows,
     offsets: Offsets,
     sources: Rows,
+    edge_weights: Floats,
     out: Bytes,
     progress: Offsets,
     group_rows: int,
@@ -71,12 +79,19 @@ def run_layer(
     """
     rows, operand, stride = len(own), program[OPERAND], program[TILE_STRIDE]
     claimed, finished = _address(progress) + 8 * CLAIMED, _address(progress) + 8 * FINISHED
-    scratch = np.empty(_MAX_LINES + (3 * group_rows * stride + CACHE_LINE) // 8, np.int64)
+    scratch_bytes = CACHE_LINE + 3 * group_rows * stride + program[TRANSPOSED_BYTES]
+    scratch = np.empty(_MAX_LINES + scratch_bytes // 8, np.int64)
     spare = (_address(scratch) + 8 * _MAX_LINES + CACHE_LINE) & -CACHE_LINE
     filling, filled = spare + group_rows * stride, spare + 2 * group_rows * stride
+    if program[ATTENTION]:
+        most = 0
+        for row in range(rows):
+            most = max(most, offsets[row + 1] - offsets[row])
+        edge_weights = np.empty(most, np.float32)
     hop = _Hop(
-        program, weights, own_weight, _address(table), table.strides[0],
-        own, offsets, sources, scratch, np.empty((group_rows, program[WIDE_FLOATS]), np.float32),
+        program, weights, _address(table), table.strides[0], own, offsets, sources, edge_weights,
+        scratch, filled + group_rows * stride,
+        np.empty((group_rows, program[WIDE_FLOATS]), np.float32),
     )  # fmt: skip
 
     done, result = 0, _Group(0, 0, 0, 0, 0)
@@ -126,39 +141,48 @@ def _multiply_and_gather(
     """Run the products on `inputs`. Each panel prefetches, then aggregates, its share of rows."""
     program = hop.program
     operand, stride, rows = program[OPERAND], program[TILE_STRIDE], result.stop - result.start
+    rows += rows % ROW_STEP
     tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
-    steps, gathered = 0, upcoming.start
-    for dense in range(HEADER_WORDS, len(program), DENSE_WORDS):
-        is_last = dense + DENSE_WORDS == len(program)
-        out = final = result if is_last else _Group(0, rows, spare, operand, stride)
-        if program[dense + ROW_STEPS]:
+    steps, gathered, dense = 0, upcoming.start, HEADER_WORDS
+    while dense < len(program):
+        end = program[dense + END]
+        passed_on = _Group(result.start, result.stop, spare, operand, stride)
+        out = final = result if end == len(program) else passed_on
+        is_unfinished = program[dense + ROW_STEPS] | program[dense + RESIDUAL]
+        if is_unfinished:
             out = _Group(0, rows, _address(hop.wide), FP32, hop.wide.strides[0])
-        depth, panels = program[dense + DEPTH], _address(hop.weights) + 4 * program[dense + START]
-        for panel in range((program[dense + OUTPUTS] + PANEL - 1) // PANEL):
+        sparse_inputs, relu = program[dense + SPARSE_INPUTS], program[dense + RELU]
+        transpose_rows(hop.transposed, inputs, operand, stride, rows, sparse_inputs)
+        for panel in range(dense + DENSE_WORDS, end, PANEL_WORDS):
+            depth, weights = (
+                program[panel + DEPTH],
+                _address(hop.weights) + 4 * program[panel + START],
+            )
+            reads = inputs + program[panel + FIRST_INPUT] * ITEM_BYTES[operand]
+            writes = out.address + program[panel + FIRST_OUTPUT] * ITEM_BYTES[out.form]
             steps += depth
             share = upcoming.start + (upcoming.stop - upcoming.start) * steps // program[STEPS]
             count = _list_lines(hop, gathered, share)
-            # A step prefetches one line at most; the surplus goes at once.
-            surplus = max(count - tiles * depth, 0)
+            # A dense step prefetches one line at most; the surplus goes at once.
+            surplus = count if sparse_inputs else max(count - tiles * depth, 0)
             for line in range(surplus):
                 prefetch(hop.lines[line])
             pace = ((count - surplus) << PACE_BITS) // (tiles * depth)
-            for tile in range(tiles):
+            if sparse_inputs:
+                multiply_sparse(writes, out.form, out.stride, rows, hop.transposed, weights, relu)
+            for tile in range(0 if sparse_inputs else tiles):
                 row = tile * TILE_ROWS
                 multiply_panel(
-                    out.address + row * out.stride + panel * PANEL * ITEM_BYTES[out.form],
-                    out.form, out.stride,
-                    inputs + row * stride, operand, stride,
-                    min(rows + -rows % ROW_STEP - row, TILE_ROWS),
-                    panels + panel * (depth + 1) * PANEL_BYTES,
-                    depth, program[dense + RELU],
+                    writes + row * out.stride, out.form, out.stride,
+                    reads + row * stride, operand, stride,
+                    min(rows - row, TILE_ROWS), weights, depth, relu,
                     _address(hop.lines), (surplus << PACE_BITS) + tile * depth * pace, pace,
                 )  # fmt: skip
             _aggregate(hop, upcoming, gathered, share)
             gathered = share
-        if program[dense + ROW_STEPS]:
-            _finish_rows(hop, dense, rows + rows % ROW_STEP, final)
-        inputs, spare = spare, inputs
+        if is_unfinished:
+            _finish_rows(hop, dense, rows, final)
+        inputs, spare, dense = spare, inputs, end
 
 
 @helper
@@ -166,9 +190,12 @@ def _finish_rows(hop: _Hop, dense: int, rows: int, out: _Group) -> None:
     width, steps = hop.program[dense + OUTPUTS], hop.weights[hop.program[dense + ROW_STEPS_START] :]
     for row in range(rows):
         run_row_steps(hop.wide[row, :width], steps, hop.program[dense + ROW_STEPS])
-        aggregate_row(  # with no neighbours, it copies a row into another format
-            out.address + row * out.stride, out.form, _address(hop.wide), FP32,
-            hop.wide.strides[0], width, row, 0, 0, 0, 1.0, 1.0,
+        # The row is copied into its format, with the node's input row as a neighbour or without.
+        aggregate_row(
+            out.address + row * out.stride, out.form, hop.table, FP32, hop.row_bytes, width,
+            _address(hop.wide) + row * hop.wide.strides[0],
+            _address(hop.own) + 4 * min(out.start + row, out.stop - 1),
+            hop.program[dense + RESIDUAL], SUM, 0, 1.0, 1.0,
         )  # fmt: skip
 
 
@@ -194,20 +221,31 @@ def _list_lines(hop: _Hop, start: int, stop: int) -> int:
 
 @helper
 def _aggregate(hop: _Hop, group: _Group, start: int, stop: int) -> None:
-    width, concat = hop.program[WIDTH], hop.program[CONCAT]
+    program = hop.program
+    width, form = program[WIDTH], program[TABLE_FORMAT]
+    own_terms = hop.table + program[OWN_COLUMN] * ITEM_BYTES[form]
     if start < stop == group.stop:
         # A tile's spare row repeats the last one: stale memory could hold slow denormals.
         stop += (group.start - stop) % ROW_STEP
     for slot in range(start, stop):
         row = min(slot, group.stop - 1)
-        degree = hop.offsets[row + 1] - hop.offsets[row]
-        scale = 1.0 / max(degree, 1) if hop.program[MEAN] else 1.0
+        first, degree = hop.offsets[row], hop.offsets[row + 1] - hop.offsets[row]
+        scale = 1.0 / max(degree, 1) if program[MEAN] else 1.0
         address = group.address + (slot - group.start) * group.stride
-        for part in range(1 + concat):
+        for part in range(program[PARTS]):
+            weights, gains = _address(hop.edge_weights) + 4 * first, part * PART_FLOATS
+            if program[ATTENTION]:
+                weights = _address(hop.edge_weights)
+                scale = attend(
+                    hop.edge_weights, hop.sources[first : first + degree],
+                    hop.table, form, hop.row_bytes, width,
+                    _address(hop.weights) + 4 * (program[ATTENTION] + 2 * width * part),
+                    hop.weights[gains + SLOPE],
+                )  # fmt: skip
+            gain = hop.weights[gains + REDUCTION_WEIGHT]
             aggregate_row(
                 address + part * width * ITEM_BYTES[group.form], group.form,
-                hop.table, hop.program[TABLE_FORMAT], hop.row_bytes, width,
-                hop.own[row], _address(hop.sources) + 4 * hop.offsets[row],
-                degree if part == concat else 0, hop.program[MAXIMUM],
-                0.0 if part else hop.own_weight, scale,
+                hop.table, form, hop.row_bytes, width, own_terms + hop.own[row] * hop.row_bytes,
+                _address(hop.sources) + 4 * first, degree if gain else 0, program[MODE], weights,
+                hop.weights[gains + OWN_WEIGHT], gain * scale,
             )  # fmt: skip

@@ -18,27 +18,30 @@ from hoplane_engine.jit import intrinsic
 
 ROW_STEP = 2
 """A tile's height is rounded up to a multiple of this."""
-PANEL_BYTES = 4 * PANEL
+_PANEL_BYTES = 4 * PANEL
 PACE_BITS = 16
 
 
-def pack(weight: Floats, bias: Floats, operand: int) -> tuple[Floats, int]:
-    """Lay [out, in] weights out as `multiply_panel` streams them; also return the depth.
+def operand_bits(weight: Floats, operand: int) -> Array:
+    """The weights as fp32 words: rounded to bf16, unless the operands are fp32."""
+    words: Array = np.ascontiguousarray(weight, dtype=np.float32).view(np.uint32)
+    return words if operand == FP32 else (words + 0x7FFF + ((words >> 16) & 1)) & 0xFFFF0000
+
+
+def pack(weight: Floats, bias: Floats, operand: int) -> Floats:
+    """Lay the [out, in] weights of up to PANEL outputs out as `multiply_panel` streams them.
 
     A panel is PANEL biases, then `depth` groups of PANEL words. A word holds one input's weight
     for one output or, in bf16, two inputs' weights.
     """
-    outputs, inputs = weight.shape
-    words: Array = np.ascontiguousarray(weight, dtype=np.float32).view(np.uint32)
-    if operand != FP32:
-        words = (words + 0x7FFF + ((words >> 16) & 1)) & 0xFFFF0000
+    words = operand_bits(weight, operand)
     if operand == BF16:
-        words = np.pad(words, ((0, 0), (0, inputs % 2)))
+        words = np.pad(words, ((0, 0), (0, words.shape[1] % 2)))
         words = (words[:, ::2] >> 16) | words[:, 1::2]
-    with_bias = np.column_stack([bias.astype(np.float32).view(np.uint32), words])
-    padded = np.pad(with_bias, ((0, -outputs % PANEL), (0, 0)))
-    panels = padded.reshape(-1, PANEL, padded.shape[1]).transpose(0, 2, 1)
-    return panels.ravel().view(np.float32), words.shape[1]
+    panel = np.zeros((1 + words.shape[1], PANEL), np.float32)
+    panel[0, : len(bias)] = bias
+    panel.view(np.uint32)[1:, : len(bias)] = words.T
+    return panel
 
 
 @intrinsic(void(*[int64] * 13))
@@ -63,8 +66,7 @@ def multiply_panel(
     Step k also prefetches lines[(cursor + k * pace) >> PACE_BITS]. Strides are in bytes.
     """
     totals = [[cgutils.alloca_once(builder, FLOATS) for _ in range(2)] for _ in range(TILE_ROWS)]
-    rectify = builder.icmp_signed("!=", relu, I64(0))
-    floor = formats.splat(builder, builder.select(rectify, formats.F32(0), formats.F32(-np.inf)))
+    floor = formats.floor(builder, relu)
 
     def read_pair(address: Value) -> list[Value]:
         return [formats.load(builder, offset(builder, address, i, 4 * LANES), FP32) for i in (0, 1)]
@@ -74,7 +76,7 @@ def multiply_panel(
             line = builder.lshr(offset(builder, cursor, step.index, pace), I64(PACE_BITS))
             emit_prefetch(builder, formats.read(builder, offset(builder, lines, line, 8), I64))
             weights = read_pair(
-                offset(builder, panel, builder.add(step.index, I64(1)), PANEL_BYTES)
+                offset(builder, panel, builder.add(step.index, I64(1)), _PANEL_BYTES)
             )
             column = offset(builder, tile, step.index, 4)
             for row in range(rows):

@@ -8,7 +8,8 @@ import numpy as np
 
 from hoplane_engine.arrays import Floats
 from hoplane_engine.jit import helper
-from hoplane_engine.plan import Activation, Normalisation, RowStep
+from hoplane_engine.layers import RowStep
+from hoplane_engine.plan import Activation, Normalisation
 
 _NAMES = (*get_args(Activation), *get_args(Normalisation))
 _RELU, _LEAKY_RELU, _ELU, _GELU, _SILU, _SIGMOID, _TANH, _AFFINE, _LAYER, _L2 = range(len(_NAMES))

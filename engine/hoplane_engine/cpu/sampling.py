@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from hoplane_engine.arrays import Offsets, Rows
+from hoplane_engine.arrays import Floats, Offsets, Rows
+from hoplane_engine.backend import Block
 from hoplane_engine.cpu.memory import prefetch
+from hoplane_engine.graph import Adjacency
 from hoplane_engine.jit import kernel
 
 _AHEAD = 24
@@ -33,6 +35,40 @@ def first_neighbours(
             for k in range(offsets[i + 1] - offsets[i]):
                 sources[np.uint64(offsets[i] + k)] = indices[np.uint64(starts[i] + k)]
     return offsets, sources
+
+
+def with_loops(block: Block, adjacency: Adjacency) -> Block:
+    """The block, with each node as its own first source and with GCN's weights."""
+    return Block(block.own, *_weigh(block.own, block.offsets, block.sources, adjacency.degrees))
+
+
+@kernel
+def _weigh(
+    own: Rows, offsets: Offsets, sources: Rows, degrees: Rows
+) -> tuple[Offsets, Rows, Floats]:
+    ends = np.zeros(len(own) + 1, np.int64)
+    looped = np.empty(len(own) + len(sources), np.int32)
+    weights = np.empty(len(looped), np.float32)
+    count = 0
+    for i in range(len(own)):
+        looped[count] = own[i]
+        count += 1
+        for edge in range(offsets[i], offsets[i + 1]):
+            looped[np.uint64(count)] = sources[np.uint64(edge)]
+            count += sources[np.uint64(edge)] != own[i]
+        ends[i + 1] = count
+    # Apart from the rest, so that many of these scattered reads are in flight at once.
+    for edge in range(count):
+        weights[edge] = degrees[np.uint32(looped[edge])] + 1
+    for edge in range(count):
+        weights[edge] = np.float32(1) / np.sqrt(weights[edge])
+    for i in range(len(own)):
+        first, sampled = ends[i], ends[i + 1] - ends[i] - 1
+        factor = weights[first] * np.float32(degrees[np.uint32(own[i])] / max(sampled, 1))
+        weights[first] *= weights[first]
+        for edge in range(first + 1, ends[i + 1]):
+            weights[np.uint64(edge)] *= factor
+    return ends, looped[:count], weights[:count]
 
 
 @kernel

@@ -14,5 +14,6 @@ HAS_FP16_CONVERSION = "f16c" in _ENABLED or platform.machine() in ("aarch64", "a
 # A tile of TILE_ROWS x PANEL sums, two vectors of weights and one input fill the registers.
 LANES, TILE_ROWS = (16, 12) if "avx512bw" in _ENABLED else (8, 6)
 PANEL = 2 * LANES
+MAX_GROUP_ROWS = 4 * TILE_ROWS  # a whole number of vectors, too
 
 CACHE_LINE = 64

@@ -37,6 +37,5 @@ def connect(edge_index: Array, keys: Array, directed: bool | None) -> Edges:
 
 def among(adjacency: Adjacency, visible: Array) -> Adjacency:
     """Only the edges whose two ends are `visible`, still in hash order."""
-    kept = visible[adjacency.indices] & np.repeat(visible, np.diff(adjacency.indptr))
-    indptr = np.searchsorted(np.flatnonzero(kept), adjacency.indptr)
-    return Adjacency(indptr, adjacency.indices[kept])
+    into_visible = np.repeat(visible, np.diff(adjacency.indptr))
+    return adjacency.keeping(visible[adjacency.indices] & into_visible)

@@ -67,7 +67,7 @@ def make_split(dataset: Dataset, choice: SplitChoice, seed: int, pretrained: boo
         train, val, test = _stratified(labelled, labels, shares, rng)
         origin = f"stratified {percents}"
     else:
-        train, val, test = _from_masks(dataset, choice if isinstance(choice, int) else 0)
+        train, val, test = from_masks(dataset, choice if isinstance(choice, int) else 0)
         origin = "the data's own"
         if "val_mask" not in dataset.masks:
             train, val, _ = _stratified(train, labels, (2 / 3, 1 / 3, 0), rng)
@@ -121,7 +121,7 @@ def _by_time(nodes: Array, time: Array, shares: Shares) -> list[Array]:
     return [nodes[part == index] for index in range(3)]
 
 
-def _from_masks(dataset: Dataset, index: int) -> list[Array]:
+def from_masks(dataset: Dataset, index: int) -> list[Array]:
     if "train_mask" not in dataset.masks:
         raise DataError("the data has no train_mask; give shares, as in --split 0.5,0.25,0.25")
     available = max(mask.shape[1] for mask in dataset.masks.values())

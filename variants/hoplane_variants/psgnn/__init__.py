@@ -1,0 +1,1 @@
+"""PSGNN (Ma, Ma, Erfani and Bailey): edges and weights are pruned and sprouted in training."""
