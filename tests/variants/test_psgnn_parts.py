@@ -131,3 +131,9 @@ def test_weights_are_pruned_across_layers_and_sprout_at_zero_by_momentum():
     mask.apply()
     assert [matrix.tolist() for matrix in matrices] == [[[1, 1, 1], [0, 0, 0]], [[0, 1, 0, 0]]]
     assert mask.sparsity == 0.6
+
+
+def test_a_matrix_of_small_weights_is_not_pruned_away():
+    matrices = [torch.rand(10, 100) + 1, torch.rand(100, 10) / 100]
+    WeightMask(matrices).update(0.9, 0, matrices)
+    assert [int(matrix.count_nonzero()) for matrix in matrices] == [180, 20]

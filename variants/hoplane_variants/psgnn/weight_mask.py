@@ -9,6 +9,10 @@ from torch import Tensor
 from hoplane_engine.arrays import Array
 from hoplane_variants.psgnn.schedule import surviving
 
+# A matrix keeps at least this much of an even share. One with few inputs starts with larger
+# weights than the others, and by magnitude alone it could take all the places.
+_PROTECTED = 0.2
+
 
 class WeightMask:
     def __init__(self, matrices: Sequence[Tensor]) -> None:
@@ -30,16 +34,21 @@ class WeightMask:
         kept = self._kept.numpy()
         count = surviving(len(kept), sparsity)
         sprouts = int(regrowth * count)
-        staying = _largest(self._matrices, np.flatnonzero(kept), count - sprouts)
+        magnitudes = _magnitudes(self._matrices)
+        for own in magnitudes:
+            own[_largest(own, int(_PROTECTED * (count - sprouts) * len(own) / len(kept)))] = np.inf
+        alive = np.flatnonzero(kept)
+        staying = alive[_largest(np.concatenate(magnitudes)[alive], count - sprouts)]
         kept[:] = 0
         kept[staying] = 1
         self.apply()  # before the sprouts, which start at zero
-        kept[_largest(momenta, np.flatnonzero(kept == 0), sprouts)] = 1
+        pruned = np.flatnonzero(kept == 0)
+        kept[pruned[_largest(np.concatenate(_magnitudes(momenta))[pruned], sprouts)]] = 1
 
 
-def _largest(tensors: Sequence[Tensor], among: Array, count: int) -> Array:
-    """Those `count` of the positions `among` whose entries are of the greatest magnitude."""
-    if not count:
-        return among[:0]
-    magnitudes = np.abs(np.concatenate([tensor.numpy().ravel() for tensor in tensors])[among])
-    return among[np.argpartition(-magnitudes, count - 1)[:count]]
+def _magnitudes(tensors: Sequence[Tensor]) -> list[Array]:
+    return [np.abs(tensor.numpy()).ravel() for tensor in tensors]
+
+
+def _largest(values: Array, count: int) -> Array:
+    return np.argpartition(-values, count - 1)[:count] if count else np.empty(0, int)
