@@ -58,12 +58,12 @@ def grid(graph: str, method: str) -> list[dict[str, Any]]:
         shared |= {
             "hidden": 256 if arch == "gcn" else 64,
             "input_dropout": 0.5,
-            "pruning_epochs": 100,
         }
         choices, pairs = [(True, 5e-4), (True, 1.5e-3)], ["0.05:0.5", "0.1:0.9"]
     else:
-        shared |= {"pruning_epochs": 50}
         choices, pairs = [(False, 5e-3), (True, 5e-3), (True, 5e-4)], ["0.99:0.5"]
+    if method.startswith("PSGNN"):
+        shared["pruning_epochs"] = 100 if graph in CITATIONS else 50
     return [
         shared | {"rows": rows, "weight_decay": decay, "psgnn": pair}
         for rows, decay in choices
@@ -97,6 +97,8 @@ def score(root: Path, graph: str, method: str, options: dict[str, Any], run: int
         alike = is_homophilic(homophily(inputs.adjacency, data.labels, training))
         guidance = Guidance.find(data, inputs, alike, run)
         trainee = SparseTrainee(*lesson, guidance, settings.psgnn[0], settings.pruning_epochs)
+    if graph in CITATIONS:
+        trainee.patience = settings.epochs
     train(trainee, settings.epochs, lambda _: None)
 
     own = trainee.served_logits(np.arange(len(x), dtype=np.int32))

@@ -14,7 +14,8 @@ from hoplane_engine.cpu import program
 from hoplane_engine.cpu.backend import CpuBackend
 from hoplane_engine.executor import execute
 from hoplane_engine.hash_order import build_adjacency
-from hoplane_engine.plan import logits_agree
+from hoplane_engine.layers import Dense, Layer
+from hoplane_engine.plan import OWN_ROW, logits_agree
 from hoplane_engine.sweep import sweep
 from hoplane_variants import architectures
 from hoplane_variants.lowering import lower
@@ -160,6 +161,18 @@ def test_the_sparse_product_gives_the_dense_ones_answer(arithmetic, monkeypatch)
         answers.append(run(network, x, edge_index, range(700), arithmetic=arithmetic))
     assert logits_agree(*answers, arithmetic)
     assert arithmetic == "bf16" or np.array_equal(*answers)
+
+
+def test_uneven_groups_leave_no_stale_value_for_the_next_product():
+    def layer(groups, weight):
+        first = Dense(np.full((sum(groups), 4), weight, "f4"), np.zeros(sum(groups), "f4"), groups)
+        head = Dense(np.ones((3, sum(groups)), "f4"), np.zeros(3, "f4"), (3,))
+        return BACKEND.load([Layer(OWN_ROW, 8, [first, head])], x, "bf16")
+
+    x, n_id = np.ones((500, 8), np.float32), np.arange(500, dtype=np.int32)
+    adjacency = build_adjacency(np.empty((2, 0)), n_id)
+    execute(BACKEND, layer((2, 64), np.inf), x, adjacency, n_id)
+    assert (execute(BACKEND, layer((1, 64), 1), x, adjacency, n_id) == 260).all()
 
 
 def test_gcn_uses_the_whole_graphs_degrees():

@@ -103,8 +103,10 @@ def test_edges_reach_the_sparsity_stay_symmetric_and_obey_the_cutoff(sparsity, r
     offered = rng.integers(50, size=(2, 100), dtype=np.int32)
     mask, z = EdgeMask(Links.join(original, offered, np.arange(50))), rng.random((50, 3), "f4")
     kept = mask.update(sparsity, regrowth, z).edge_index
-    assert kept.shape[1] - surviving(len(original.indices), sparsity) in (0, 1)
-    assert mask.sparsity == 1 - kept.shape[1] / len(original.indices)
+    before, after = (np.count_nonzero(e[0] != e[1]) for e in (original.edge_index, kept))
+    assert after - surviving(before, sparsity) in (0, 1)
+    assert kept.shape[1] - after == len(original.indices) - before  # the loops stay
+    assert mask.sparsity == 1 - after / before
     assert pairs(kept) == pairs(kept[::-1])
     assert np.linalg.norm(z[kept[0]] - z[kept[1]], axis=1).max() == pytest.approx(mask.cutoff)
     sprouted = pairs(kept) - pairs(original.edge_index)

@@ -146,6 +146,14 @@ def test_what_it_cannot_run_exactly_is_refused_by_name(tmp_path, family, readabl
         saved(family(24, 20, 2, 3, **readable, **told), tmp_path, told)
 
 
+def test_a_gcn_that_has_cached_its_edges_and_a_gat_without_an_output_size(data, tmp_path):
+    model, logits = trained(GCN, data, steps=1, cached=True)
+    hoplane_variants.build(data, tmp_path / "b", model, prune="1", precision="fp32")
+    served = Engine.open(tmp_path / "b").predict(range(300), "gcn-1x-fp32").logits
+    np.testing.assert_allclose(served, logits, atol=1e-4)
+    assert saved(GAT(24, 12, 2, heads=4), tmp_path).network.model.out_channels == 12
+
+
 def test_checkpoints_as_people_save_them(data, tmp_path):
     model, logits = trained(GraphSAGE, data, steps=1)
     state = model.state_dict()

@@ -127,6 +127,8 @@ class Settings(Record):
             raise SettingsError(
                 f"--pruning-epochs must be at most --epochs, which is {self.epochs}"
             )
+        if self.pruning_epochs and self.psgnn == "none":
+            raise SettingsError("--pruning-epochs cannot go with --psgnn none")
         if self.heads and (self.arch != "gat" or self.hidden % self.heads):
             raise SettingsError("--heads needs --arch gat, and must divide --hidden")
         return self

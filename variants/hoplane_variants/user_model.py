@@ -68,6 +68,8 @@ class UserModel:
             raise ModelError(f"the engine cannot run {type(model).__name__}'s own forward()")
         fanouts = settings.fanouts(len(model.convs), sampled=False)
         network = family(copy.deepcopy(model).cpu().float().eval(), fanouts)
+        for conv in network.model.convs if family is Gcn else ():
+            conv.cached, conv._cached_edge_index, conv._cached_adj_t = False, None, None
         if not all(np.isfinite(tensor).all() for tensor in lower(network).weights.values()):
             raise ModelError("the model's weights hold NaN or infinity")
         return cls(network)
@@ -183,7 +185,10 @@ def _attention_arguments(state: dict[str, Any], weights: list[Any], head: Any) -
     read = {"heads": heads, "concat": reader is None or reader.shape[1] == heads * head_width}
     if not read["concat"]:
         read["hidden_channels"] = head_width
-    if head is None:
+    bias = state.get(f"convs.{len(weights) - 1}.bias")
+    if head is None and heads > 1 and bias is not None and len(bias) == len(weights[-1]):
+        read["out_channels"] = None  # only then does the last layer keep its heads side by side
+    elif head is None:
         read["out_channels"] = len(weights[-1]) // heads
     edges = state.get("convs.0.lin_edge.weight")
     edge_dim = None if edges is None else edges.shape[-1]

@@ -115,7 +115,8 @@ def _panels(dense: Dense, is_sparse: bool, operand: int, weights: _Weights) -> l
     listed, start, size = [], 0, LANES if is_sparse else PANEL
     for group, stop in enumerate(accumulate(dense.groups)):
         first_input = group * dense.weight.shape[1]
-        for first in range(start, stop, size):
+        # The next product reads bf16 in pairs, so an odd last output needs a zero after it.
+        for first in range(start, stop + (stop == len(dense.bias) and stop % 2), size):
             outputs = slice(first, min(first + size, stop))
             weight, bias = dense.weight[outputs], dense.bias[outputs]
             if is_sparse:

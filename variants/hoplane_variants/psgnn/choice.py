@@ -25,7 +25,7 @@ class Choice(NamedTuple):
 
     @property
     def name(self) -> str:
-        graph, weights = (f"{100 * sparsity:g}" for sparsity in self.target)
+        graph, weights = (f"{100 * sparsity:.10g}" for sparsity in self.target)
         return f"psgnn-g{graph}-w{weights}" + f"-{self.level}" * (self.level != "1x")
 
 
@@ -64,8 +64,10 @@ def choose(data: Prepared, trainer: Trainer) -> Choices:
     for choice in models:
         if not (flaw := _flaw(choice, trainer)):
             viable[choice.name] = choice
-        elif asked:
-            raise SettingsError(flaw)
+        elif asked and choice.width == widest[1]:
+            raise SettingsError(f"--psgnn: {flaw}")
+        else:
+            trainer.progress.say(f"Left out {trainer.arch}-{choice.name}: {flaw}")
     measured = "too few edges join training nodes" if score is None else f"homophily {score:.2f}"
     kind = "homophilic" if is_homophilic(score) else "heterophilic"
     trainer.progress.say(f"PSGNN    takes the graph as {kind} ({measured})")
@@ -80,6 +82,6 @@ def _flaw(choice: Choice, trainer: Trainer) -> str | None:
     if kept >= needed or not choice.target.weights:
         return None
     return (
-        f"--psgnn: a weight sparsity of {choice.target.weights} leaves no model. On "
+        f"a weight sparsity of {choice.target.weights} leaves no model. On "
         f"{choice.width} columns it keeps {kept} weights, and a path to each class takes {needed}"
     )

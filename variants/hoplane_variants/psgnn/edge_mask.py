@@ -21,7 +21,7 @@ class Links:
     ends: Rows
     """[2, links]."""
     sizes: Array
-    """How many edges each link stands for."""
+    """How many edges each link stands for; 0 for a loop, which stays and is not counted."""
     is_original: Array
 
     @classmethod
@@ -35,7 +35,9 @@ class Links:
             _link_numbers(adjacency.edge_index, nodes), return_inverse=True, return_counts=True
         )
         ends = np.array(np.divmod(numbers, nodes), np.int32)
-        return cls(adjacency, link_of_edge, ends, sizes, np.isin(numbers, known))
+        return cls(
+            adjacency, link_of_edge, ends, sizes * (ends[0] != ends[1]), np.isin(numbers, known)
+        )
 
 
 def _link_numbers(edge_index: Rows, nodes: int) -> Array:
@@ -60,7 +62,7 @@ class EdgeMask:
     def update(self, sparsity: float, regrowth: float, predictions: Floats) -> Adjacency:
         links, count = self._links, surviving(self._edges, sparsity)
         distance = distances(predictions, *links.ends)
-        kept = np.zeros(len(distance), bool)
+        kept = (links.sizes == 0) & links.is_original
         kept[self._nearest(distance, self._kept, count - int(regrowth * count))] = True
         kept[self._nearest(distance, ~kept, count - links.sizes[kept].sum())] = True
         self._kept, self.predictions = kept, predictions
@@ -69,7 +71,7 @@ class EdgeMask:
 
     def _nearest(self, distance: Floats, among: Array, edges: int) -> Array:
         """The fewest links, nearest first, that hold `edges` edges."""
-        links = np.flatnonzero(among)
+        links = np.flatnonzero(among & (self._links.sizes > 0))
         if edges <= 0:
             return links[:0]
         if edges < len(links):
