@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections import defaultdict
 from contextlib import ExitStack
+from functools import cache
 
 import workspace
 from markdown_table import print_table
@@ -17,6 +18,7 @@ _ROUNDS = 5
 _OPENMP_SPIN_SECONDS = 0.25  # a peer's idle threads keep a core busy for this long
 
 
+@cache
 def measure(shape: str) -> dict[int, dict[str, float]]:
     """Median milliseconds, by batch size and configuration."""
     seconds = {batch: defaultdict(list) for batch in BATCHES}

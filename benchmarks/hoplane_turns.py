@@ -1,4 +1,4 @@
-"""Hoplane's engine, through its public call and with its default settings.
+"""Hoplane's engine, through its public call, without reuse.
 
 python hoplane_turns.py BUNDLE
 """
@@ -9,9 +9,9 @@ from hoplane_engine import Engine
 from turns import take_turns
 
 if __name__ == "__main__":
-    engine = Engine.open(sys.argv[1])
+    engine = Engine.open(sys.argv[1], reuse_megabytes=0)
     take_turns(
-        engine.graph.num_nodes,
+        engine.graph.nodes.count,
         {
             variant: lambda variant=variant: lambda nodes: engine.predict(nodes, variant).logits
             for variant in ("sage-1x-fp32", "sage-8x-fp16")

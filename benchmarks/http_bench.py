@@ -3,14 +3,11 @@
 import asyncio
 import json
 import os
-import socket
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack
 
 import httpx
 
@@ -18,6 +15,7 @@ import workspace
 from engine_bench import VARIANTS
 from hoplane_client import AsyncClient, Client
 from markdown_table import print_table
+from processes import Process, start_hoplane
 from shapes import SHAPES
 
 _LOADS = ((1, 32), (1, 1), (1024, 1))  # nodes a request, connections
@@ -27,30 +25,19 @@ _SDK_CALLS = 500
 _PATH = "/v1/models/bench/predict"
 
 
-@contextmanager
-def _serving(command: list[str | Path], environment: dict[str, str] | None = None) -> Iterator[str]:
-    """Run `command` with a free port as its last argument, and yield its URL once it is ready."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-    url, quiet = f"http://127.0.0.1:{port}", {"stderr": subprocess.DEVNULL}
-    with subprocess.Popen([*command, str(port)], env=environment, **quiet) as server:
-        try:
-            deadline = time.monotonic() + 300
-            with Client(url) as client:
-                while not client.ready():
-                    if server.poll() is not None or time.monotonic() > deadline:
-                        sys.exit(f"{command} did not start")
-                    time.sleep(0.02)
-            yield url
-        finally:
-            server.terminate()
-
-
-def _load(url: str, shape: str, variant: str, nodes: int, connections: int) -> list[float]:
+def load(
+    url: str, shape: str, variant: str, nodes: int, connections: int, new: bool = False
+) -> list[float]:
     """Requests a second, then the median and the 99th percentile in milliseconds."""
     command = [workspace.installed("wrk", "wrk"), "-t1", f"-c{connections}", f"-d{_SECONDS}s"]
     command += ["-s", workspace.HERE / "requests.lua", url + _PATH]
-    command += ["--", str(SHAPES[shape].nodes), str(nodes), variant]
+    command += [
+        "--",
+        str(SHAPES[shape].nodes),
+        str(nodes),
+        variant,
+        str(SHAPES[shape].features * new),
+    ]
     *figures, errors = json.loads(subprocess.check_output(command).splitlines()[-1])
     if errors:
         sys.exit(f"{errors} requests to {url} failed")
@@ -59,22 +46,20 @@ def _load(url: str, shape: str, variant: str, nodes: int, connections: int) -> l
 
 def run(shape: str) -> None:
     peer = [workspace.installed("pyg"), workspace.HERE / "pyg_peer.py", workspace.graph(shape)]
-    ours = [sys.executable, "-m", "hoplane_cli", "serve", f"bench={workspace.bundle(shape)}"]
     with ExitStack() as stack:
-        start = time.perf_counter()
-        url = stack.enter_context(_serving([*ours, "--port"]))
-        print(f"\nReady on the {shape} shape in {time.perf_counter() - start:.1f} s")
-        urls = dict.fromkeys(VARIANTS, url)
+        ours = stack.enter_context(start_hoplane(f"bench={workspace.bundle(shape)}", "--no-reuse"))
+        print(f"\nReady on the {shape} shape in {ours.start_seconds:.1f} s")
+        urls = dict.fromkeys(VARIANTS, ours.url)
         for threads in {1, len(os.sched_getaffinity(0))}:
             for form in ("own layers", "fused"):
                 name = f"{form}, threads {threads}"
                 urls[name] = stack.enter_context(
-                    _serving([*peer, name], workspace.PEER_ENVIRONMENT)
-                )
+                    Process(*peer, name, environment=workspace.PEER_ENVIRONMENT)
+                ).url
         rows = []
-        for load in _LOADS:
+        for size in _LOADS:
             runs = [
-                {name: _load(urls[name], shape, name, *load) for name in urls}
+                {name: load(urls[name], shape, name, *size) for name in urls}
                 for _ in range(_ROUNDS)
             ]
             median = {name: sorted(run[name] for run in runs)[_ROUNDS // 2] for name in urls}
@@ -84,10 +69,10 @@ def run(shape: str) -> None:
                 server = f"PyG, {name}" if name == best else name
                 ratio = rate / median[best][0]
                 rows.append(
-                    [*load, server, f"{rate:,.0f} ({ratio:.1f}x)", f"{p50:.3g}", f"{p99:.3g}"]
+                    [*size, server, f"{rate:,.0f} ({ratio:.1f}x)", f"{p50:.3g}", f"{p99:.3g}"]
                 )
         print_table(["Nodes", "Connections", "Server", "Requests/s", "p50 ms", "p99 ms"], rows)
-        asyncio.run(_time_sdk(url))
+        asyncio.run(_time_sdk(ours.url))
 
 
 async def _time_sdk(url: str) -> None:

@@ -5,17 +5,24 @@ from pathlib import Path
 
 import admission
 import builder_bench
+import crashes
 import engine_bench
 import http_bench
+import live_bench
 import psgnn_bench
 import psgnn_table
 import ranking_bench
+import reuse_bench
 from hoplane_engine.cpu.backend import CpuBackend
 from shapes import SHAPES
 
 PARTS = {
     "engine": lambda options: engine_bench.run(options.shapes),
     "http": lambda options: http_bench.run(options.shapes[-1]),
+    "reuse": lambda options: reuse_bench.run(options.shapes),
+    "updates": lambda options: live_bench.updates(options.shapes[-1]),
+    "new-nodes": lambda options: live_bench.new_nodes(options.shapes[-1]),
+    "crashes": lambda options: crashes.run(),
     "training": lambda options: builder_bench.training(options.shapes[-1]),
     "scale": lambda options: builder_bench.scale(),
     "tables": lambda options: builder_bench.tables(),

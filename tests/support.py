@@ -1,6 +1,7 @@
 """Graphs, builds and servers that several test files use."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -99,3 +100,15 @@ def serving(*arguments, **options):
             wait_for(lambda: client.ready() or process.poll() is not None)
         assert process.poll() is None, log()
         yield url, log
+
+
+@contextmanager
+def redis_server(folder, *settings, port=None):
+    """Yield a real, durable Redis's URL and its process."""
+    needs(shutil.which("redis-server"), "redis-server is not installed")
+    port = port or free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--dir", folder, "--save", ""]
+    command += ["--appendonly", "yes", "--appendfsync", "always", *settings]
+    with running(command) as (process, log):
+        wait_for(lambda: "Ready to accept" in log())
+        yield f"redis://127.0.0.1:{port}", process

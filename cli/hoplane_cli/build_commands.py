@@ -21,7 +21,8 @@ def build(
     data: Annotated[
         str | None,
         Argument(
-            metavar="[DATA]", help="graph.npz, graph.pt, pyg:NAME or ogb:NAME; or give tables."
+            metavar="[DATA]",
+            help="graph.npz, graph.pt, pyg:NAME, ogb:NAME or an export; or give tables.",
         ),
     ] = None,
     out: Annotated[
@@ -128,7 +129,10 @@ def build(
         float | None, Option(help="The probability that gives a label. [default: the best F1]")
     ] = None,
     graph_version: Annotated[
-        int | None, Option(help="The version that answers name for this data. [default: 0]")
+        int | None,
+        Option(
+            help="The data holds the updates up to this one. [default: an export's own, else 0]"
+        ),
     ] = None,
 ) -> None:
     """Rank the features, train and profile the variants, and write a bundle."""

@@ -25,7 +25,7 @@ from hoplane_variants.data.synthetic import synthetic_graph
 from hoplane_variants.settings import Settings
 
 _HOST = "127.0.0.1"
-_SETTINGS = Settings.parse(split=(0.35, 0.4, 0.25), epochs=10)
+_SETTINGS = Settings.parse(split=(0.35, 0.4, 0.25), epochs=10, psgnn="none")
 _REQUEST_NODES = 1_000
 _PASSES = 5
 _START_SECONDS = 120
@@ -70,7 +70,8 @@ def _free_port(candidates: list[int]) -> int:
 def _serving(bundle: Path, port: int, client: Client) -> Iterator[subprocess.Popen[bytes]]:
     log = bundle.with_name("server.log")
     command = [sys.executable, "-m", "hoplane_cli", "serve", str(bundle)]
-    command += ["--host", _HOST, "--port", str(port)]
+    command += ["--host", _HOST, "--port", str(port), "--no-reuse"]  # so that the tiers differ
+    command += ["--state-dir", str(bundle.with_name("state")), "--redis-url", ""]
     with (
         log.open("wb") as output,
         subprocess.Popen(command, stdout=output, stderr=output) as server,
@@ -117,5 +118,5 @@ def _print_tiers(client: Client, nodes: Array, truth: Array) -> None:
     out.print(tiers)
     out.print(
         f"Accuracy on {len(nodes):,} test nodes, and the median time of an HTTP request "
-        f"for {_REQUEST_NODES:,} of them."
+        f"for {_REQUEST_NODES:,} of them, without reuse."
     )

@@ -9,7 +9,15 @@ import typer
 from typer import Argument, Option
 
 from hoplane_cli import build_commands
-from hoplane_cli.options import BundlePath, Encoding, Threads
+from hoplane_cli.options import (
+    DEFAULT_STATE_DIR,
+    BundlePath,
+    Encoding,
+    RedisAssumeDurable,
+    RedisUrl,
+    StateDir,
+    Threads,
+)
 from hoplane_engine.errors import HoplaneError
 
 app = typer.Typer(
@@ -109,10 +117,20 @@ def serve(
         bool,
         Option("--no-auth", envvar="HOPLANE_NO_AUTH", help="Allow a host other than loopback."),
     ] = False,
+    state_dir: StateDir = DEFAULT_STATE_DIR,
+    redis_url: RedisUrl = None,
+    redis_assume_durable: RedisAssumeDurable = False,
+    no_reuse: Annotated[
+        bool, Option("--no-reuse", envvar="HOPLANE_NO_REUSE", help="Compute every answer afresh.")
+    ] = False,
+    reuse_mb: Annotated[
+        int, Option(min=1, envvar="HOPLANE_REUSE_MB", help="Memory for kept rows, in each worker.")
+    ] = 1_024,
 ) -> None:
     """Serve bundles over HTTP."""
     from hoplane_cli.console import ConsoleProgress
     from hoplane_server import launch
+    from hoplane_server.state.store import Store
 
     launch.serve(
         bundles,
@@ -121,7 +139,41 @@ def serve(
         workers=workers,
         threads=threads,
         no_auth=no_auth,
+        reuse_megabytes=0 if no_reuse else reuse_mb,
+        store=Store(
+            folder=state_dir, redis_url=redis_url, redis_assume_durable=redis_assume_durable
+        ),
         progress=ConsoleProgress(),
+    )
+
+
+@app.command()
+def export(
+    bundle: Annotated[str, Argument(metavar="[NAME=]BUNDLE", help="As it is served.")],
+    out: Annotated[Path, Option(help="A new folder, for `hoplane build`.")],
+    state_dir: StateDir = DEFAULT_STATE_DIR,
+    redis_url: RedisUrl = None,
+    redis_assume_durable: RedisAssumeDurable = False,
+) -> None:
+    """Write the live graph, its labels and its version, as input for the next build."""
+    from hoplane_cli.console import ConsoleProgress
+    from hoplane_engine.bundle import Bundle
+    from hoplane_engine.export import write_export
+    from hoplane_engine.live.graph import LiveGraph
+    from hoplane_server.launch import name_bundles
+    from hoplane_server.state.replica import Replica
+    from hoplane_server.state.store import Store
+
+    ((name, path),) = name_bundles([bundle]).items()
+    log = Store(
+        folder=state_dir, redis_url=redis_url, redis_assume_durable=redis_assume_durable
+    ).log(name)
+    graph = LiveGraph(built := Bundle.open(path))
+    Replica(log, built.manifest, graph, graph.apply).catch_up()
+    write_export(built, graph, out)
+    ConsoleProgress().say(
+        f"Wrote {graph.nodes.count:,} nodes at graph version {graph.version} to {out}: the bundle, "
+        f"and {graph.version - built.manifest.graph_version:,} updates from {log.place}"
     )
 
 

@@ -31,3 +31,18 @@ CheckLogits = Annotated[
     Path | None, Option(help="Refuse unless every node gets these logits (.npy or .pt).")
 ]
 Encoding = Annotated[str | None, Option(help="Of delimited files. [default: UTF-8]")]
+StateDir = Annotated[
+    Path, Option(envvar="HOPLANE_STATE_DIR", help="Where updates are kept, without Redis.")
+]
+RedisUrl = Annotated[
+    str | None, Option(envvar="HOPLANE_REDIS_URL", help="Keep updates here, for several replicas.")
+]
+RedisAssumeDurable = Annotated[
+    bool,
+    Option(
+        "--redis-assume-durable",
+        envvar="HOPLANE_REDIS_ASSUME_DURABLE",
+        help="Accept a Redis whose settings cannot be read.",
+    ),
+]
+DEFAULT_STATE_DIR = Path("hoplane-state")

@@ -4,18 +4,23 @@ from hoplane_client.client import AsyncClient, Client
 from hoplane_client.errors import (
     ApiError,
     ConnectionFailed,
+    Forbidden,
     HoplaneClientError,
+    InvalidFeatures,
     InvalidRequest,
     InvalidTolerance,
+    KeyReused,
     RequestTooLarge,
     Timeout,
+    Unavailable,
     UnexpectedResponse,
     UnknownModel,
     UnknownNode,
     UnknownVariant,
+    UnseenNode,
     VariantOutsideTolerance,
 )
-from hoplane_client.schemas import Answer, ModelReport, ModelSummary, VariantReport
+from hoplane_client.schemas import Answer, ModelReport, ModelSummary, UpdateResult, VariantReport
 
 __all__ = [
     "Answer",
@@ -23,17 +28,23 @@ __all__ = [
     "AsyncClient",
     "Client",
     "ConnectionFailed",
+    "Forbidden",
     "HoplaneClientError",
+    "InvalidFeatures",
     "InvalidRequest",
     "InvalidTolerance",
+    "KeyReused",
     "ModelReport",
     "ModelSummary",
     "RequestTooLarge",
     "Timeout",
+    "Unavailable",
     "UnexpectedResponse",
     "UnknownModel",
     "UnknownNode",
     "UnknownVariant",
+    "UnseenNode",
+    "UpdateResult",
     "VariantOutsideTolerance",
     "VariantReport",
 ]

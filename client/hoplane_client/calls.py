@@ -2,14 +2,17 @@
 
 import math
 import operator
-from collections.abc import Iterable, Iterator
+import string
+import threading
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, SupportsIndex, TypeAlias, TypeVar
 from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from hoplane_client.errors import (
     ApiError,
@@ -18,12 +21,24 @@ from hoplane_client.errors import (
     Timeout,
     UnexpectedResponse,
 )
-from hoplane_client.schemas import TOLERANCE_HEADER, VARIANT_HEADER, ErrorBody, Output, Tier
+from hoplane_client.schemas import (
+    KEY_HEADER,
+    MIN_VERSION_HEADER,
+    TOLERANCE_HEADER,
+    VARIANT_HEADER,
+    ErrorBody,
+    Output,
+    Tier,
+    UpdateResult,
+)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_TIMEOUT = 30.0
+_PRINTABLE = string.punctuation.replace("%", "")
 
 Nodes: TypeAlias = Iterable[SupportsIndex | str]
+Edges: TypeAlias = Iterable[Sequence[SupportsIndex | str]]
+GivenNodes: TypeAlias = Iterable[Mapping[str, Any]]
 Tolerance: TypeAlias = Tier | float
 Reply = TypeVar("Reply", bound=BaseModel)
 
@@ -39,6 +54,8 @@ class Calls:
         self._url = url.rstrip("/")
         self._model = model
         self._extensions = {"timeout": httpx.Timeout(timeout).as_dict()}
+        self._written: dict[str, int] = {}
+        self._recording = threading.Lock()
         self._parsed: dict[str, httpx.URL] = {}
 
     def predict(
@@ -47,6 +64,9 @@ class Calls:
         tolerance: Tolerance | None,
         variant: str | None,
         outputs: Iterable[Output],
+        new_nodes: GivenNodes,
+        new_edges: Edges,
+        min_graph_version: int,
         model: str | None,
     ) -> httpx.Request:
         if isinstance(nodes, str | bytes) or isinstance(outputs, str):
@@ -55,8 +75,37 @@ class Calls:
         for name, value in ((TOLERANCE_HEADER, tolerance), (VARIANT_HEADER, variant)):
             if value is not None:
                 headers[name] = quote(str(value), safe="+")
-        body = {"nodes": _ids(nodes), "outputs": list(outputs)}
-        return self._request("POST", f"{self._model_path(model)}/predict", headers, to_json(body))
+        path = self._model_path(model)
+        if version := max(min_graph_version, self._written.get(path, 0)):
+            headers[MIN_VERSION_HEADER] = str(version)
+        body = _json(nodes=_ids(nodes), outputs=outputs, new_nodes=new_nodes, new_edges=new_edges)
+        return self._request("POST", f"{path}/predict", headers, body)
+
+    def update(
+        self,
+        upsert_nodes: GivenNodes,
+        add_edges: Edges,
+        remove_edges: Edges,
+        remove_nodes: Nodes,
+        key: str | None,
+        model: str | None,
+    ) -> httpx.Request:
+        headers = {"Content-Type": "application/json"}
+        headers[KEY_HEADER] = uuid.uuid4().hex if key is None else quote(key, safe=_PRINTABLE)
+        body = _json(
+            upsert_nodes=upsert_nodes,
+            add_edges=add_edges,
+            remove_edges=remove_edges,
+            remove_nodes=remove_nodes,
+        )
+        return self._request("POST", f"{self._model_path(model)}/updates", headers, body)
+
+    def updated(self, response: httpx.Response, model: str | None) -> UpdateResult:
+        """From now on, predictions ask for at least this version."""
+        result, path = parse(response, UpdateResult), self._model_path(model)
+        with self._recording:
+            self._written[path] = max(result.graph_version, self._written.get(path, 0))
+        return result
 
     def report(self, model: str | None) -> httpx.Request:
         return self._request("GET", self._model_path(model))
@@ -84,6 +133,20 @@ class Calls:
         return httpx.Request(
             method, self._parsed[path], headers=headers, content=body, extensions=self._extensions
         )
+
+
+def _json(**fields: Any) -> bytes:
+    try:
+        return to_json(fields, fallback=_plain)
+    except PydanticSerializationError as error:
+        raise InvalidRequest(f"the request cannot be sent as JSON: {error}") from None
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and torch's arrays and numbers, and any mapping or iterable."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return dict(value) if isinstance(value, Mapping) else list(value)
 
 
 def _ids(nodes: Any) -> list[int | str]:

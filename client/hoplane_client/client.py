@@ -9,13 +9,22 @@ from hoplane_client.calls import (
     DEFAULT_TIMEOUT,
     DEFAULT_URL,
     Calls,
+    Edges,
+    GivenNodes,
     Nodes,
     Tolerance,
     parse,
     transport_errors,
 )
 from hoplane_client.errors import ConnectionFailed, Timeout
-from hoplane_client.schemas import Answer, ModelList, ModelReport, ModelSummary, Output
+from hoplane_client.schemas import (
+    Answer,
+    ModelList,
+    ModelReport,
+    ModelSummary,
+    Output,
+    UpdateResult,
+)
 
 
 class Client:
@@ -42,11 +51,32 @@ class Client:
         tolerance: Tolerance | None = None,
         variant: str | None = None,
         outputs: Iterable[Output] = (),
+        new_nodes: GivenNodes = (),
+        new_edges: Edges = (),
+        min_graph_version: int = 0,
         model: str | None = None,
     ) -> Answer:
         """Label `nodes` with the fastest variant within `tolerance`: points, or a tier's name."""
-        request = self._calls.predict(nodes, tolerance, variant, outputs, model)
+        request = self._calls.predict(
+            nodes, tolerance, variant, outputs, new_nodes, new_edges, min_graph_version, model
+        )
         return parse(self._send(request), Answer)
+
+    def update(
+        self,
+        *,
+        upsert_nodes: GivenNodes = (),
+        add_edges: Edges = (),
+        remove_edges: Edges = (),
+        remove_nodes: Nodes = (),
+        idempotency_key: str | None = None,
+        model: str | None = None,
+    ) -> UpdateResult:
+        """Change the graph, all or nothing. This client's later predictions see the change."""
+        request = self._calls.update(
+            upsert_nodes, add_edges, remove_edges, remove_nodes, idempotency_key, model
+        )
+        return self._calls.updated(self._send(request), model)
 
     def report(self, model: str | None = None) -> ModelReport:
         return parse(self._send(self._calls.report(model)), ModelReport)
@@ -95,10 +125,30 @@ class AsyncClient:
         tolerance: Tolerance | None = None,
         variant: str | None = None,
         outputs: Iterable[Output] = (),
+        new_nodes: GivenNodes = (),
+        new_edges: Edges = (),
+        min_graph_version: int = 0,
         model: str | None = None,
     ) -> Answer:
-        request = self._calls.predict(nodes, tolerance, variant, outputs, model)
+        request = self._calls.predict(
+            nodes, tolerance, variant, outputs, new_nodes, new_edges, min_graph_version, model
+        )
         return parse(await self._send(request), Answer)
+
+    async def update(
+        self,
+        *,
+        upsert_nodes: GivenNodes = (),
+        add_edges: Edges = (),
+        remove_edges: Edges = (),
+        remove_nodes: Nodes = (),
+        idempotency_key: str | None = None,
+        model: str | None = None,
+    ) -> UpdateResult:
+        request = self._calls.update(
+            upsert_nodes, add_edges, remove_edges, remove_nodes, idempotency_key, model
+        )
+        return self._calls.updated(await self._send(request), model)
 
     async def report(self, model: str | None = None) -> ModelReport:
         return parse(await self._send(self._calls.report(model)), ModelReport)

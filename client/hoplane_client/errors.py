@@ -59,3 +59,28 @@ class UnknownModel(InvalidRequest):
 class RequestTooLarge(InvalidRequest):
     code = "request_too_large"
     status = 413
+
+
+class InvalidFeatures(InvalidRequest):
+    code = "invalid_features"
+
+
+class UnseenNode(InvalidRequest):
+    code = "unseen_node"
+
+
+class KeyReused(InvalidRequest):
+    code = "idempotency_key_reused"
+    status = 422
+
+
+class Forbidden(ApiError):
+    code = "forbidden"
+    status = 403
+
+
+class Unavailable(ApiError):
+    """Worth sending again. An update may or may not have been applied: use the same key."""
+
+    code = "unavailable"
+    status = 503

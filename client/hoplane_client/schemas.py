@@ -1,14 +1,21 @@
 """What travels between the SDK and the server. Answers may gain fields; requests may not."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, NotRequired, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, with_config
+from typing_extensions import TypedDict
 
 TOLERANCE_HEADER = "X-Accuracy-Tolerance"
 VARIANT_HEADER = "X-Variant"
+MIN_VERSION_HEADER = "X-Min-Graph-Version"
+KEY_HEADER = "Idempotency-Key"
 
 MAX_NODES = 10_000
 MAX_BODY_BYTES = 1 << 20
+MAX_NEW_NODES = 1_000
+MAX_EDGES = 100_000
+MAX_UPDATE_BYTES = 16 << 20
+MAX_KEY_LENGTH = 255
 
 NodeId: TypeAlias = StrictInt | StrictStr
 Label: TypeAlias = StrictInt | StrictStr
@@ -16,11 +23,51 @@ Output: TypeAlias = Literal["probabilities", "logits", "embeddings"]
 Tier: TypeAlias = Literal["exact", "high", "balanced", "fast", "fastest"]
 
 
+def _at_most(count: int) -> Any:
+    return Field(max_length=count, fail_fast=True, default_factory=list, examples=[[]])
+
+
+@with_config(ConfigDict(extra="forbid"))
+class Node(TypedDict):
+    id: NodeId
+    features: list[Any] | dict[str, Any]
+    """Raw and full width, or by column name. By name, they are laid over a stored node's."""
+
+
+@with_config(ConfigDict(extra="forbid"))
+class NewNode(Node):
+    neighbors: NotRequired[Annotated[list[NodeId], Field(fail_fast=True)]]
+    """In a directed graph, the sources of edges into the node."""
+
+
 class PredictRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     nodes: Annotated[list[NodeId], Field(max_length=MAX_NODES, fail_fast=True, examples=[[17, 42]])]
     outputs: Annotated[list[Output], Field(fail_fast=True, default_factory=list, examples=[[]])]
+    new_nodes: Annotated[list[NewNode], _at_most(MAX_NEW_NODES)]
+    new_edges: Annotated[list[tuple[NodeId, NodeId]], _at_most(MAX_EDGES)]
+
+
+class UpdateRequest(BaseModel):
+    """Applied in this order, all or nothing."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    upsert_nodes: Annotated[list[Node], _at_most(MAX_NODES)]
+    add_edges: Annotated[list[tuple[NodeId, NodeId]], _at_most(MAX_EDGES)]
+    remove_edges: Annotated[list[tuple[NodeId, NodeId]], _at_most(MAX_EDGES)]
+    remove_nodes: Annotated[list[NodeId], _at_most(MAX_NODES)]
+
+
+class UpdateResult(BaseModel):
+    """The last three count only what changed the graph."""
+
+    graph_version: int
+    upserted_nodes: int
+    added_edges: int
+    removed_edges: int
+    removed_nodes: int
 
 
 class Answer(BaseModel):

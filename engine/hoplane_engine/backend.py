@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from hoplane_engine.arrays import Array, Bytes, Floats, Rows
-from hoplane_engine.graph import Adjacency
+from hoplane_engine.graph import Edges
 from hoplane_engine.layers import Layer
 from hoplane_engine.plan import Arithmetic, Sampling
 
@@ -36,20 +36,24 @@ class Backend(Protocol):
     ) -> Sequence[LoadedLayer]:
         """Make the weights resident. The layers will read a prefix of `table`'s rows."""
 
-    def sample(self, adjacency: Adjacency, nodes: Rows, sampling: Sampling) -> Block:
+    def sample(self, edges: Edges, nodes: Rows, sampling: Sampling) -> Block:
         """The sources of each node, as rows of the graph."""
 
-    def compact(self, block: Block, num_nodes: int) -> tuple[Block, Rows]:
+    def compact(self, block: Block, num_nodes: int, kept: Rows | None = None) -> tuple[Block, Rows]:
         """The block over its distinct inputs alone, and those inputs. Consumes `block`.
 
-        The inputs are in order of first appearance, `own` first.
+        The inputs are in order of first appearance, `own` first. A node whose entry in `kept` is
+        negative is no input: that entry stands for it in the block.
         """
 
-    def apply(self, layer: Any, inputs: Any, block: Block) -> Any:
-        """One row for each output of the block. `inputs` is a table or an earlier result."""
+    def apply(self, layer: Any, inputs: Any, block: Block, others: Array | None = None) -> Any:
+        """One row for each output of the block. `inputs` is a table or an earlier result.
+
+        A negative number r in the block stands for others[~r], a row on the host.
+        """
 
     def spill(self, layer: Any, rows: Any) -> Bytes:
-        """A hidden result as bytes on the host, in a form that `apply` takes as a table."""
+        """A hidden result as bytes on the host, as `apply` takes them. It may be a view."""
 
     def fetch(self, layer: Any, rows: Any) -> Floats:
         """A copy, on the host, of the last layer's result."""

@@ -71,6 +71,9 @@ class Bundle:
         stored = self.files.arrays[layout.table_scaling(variant.table)]
         return Scaling.from_array(stored[:, : variant.columns])
 
+    def adjacency(self, name: str) -> Adjacency:
+        return Adjacency(*(self.files.arrays[file] for file in layout.adjacency_files(name)))
+
     def graph(self) -> GraphView:
         arrays, variants = self.files.arrays, self.manifest.variants
         with damage_in(self.path, "the graph"):
@@ -79,8 +82,8 @@ class Bundle:
                 num_nodes=self.manifest.num_nodes,
                 tables={variant.table: arrays[variant.table] for variant in variants},
                 adjacencies={
-                    name: Adjacency(*(arrays[file] for file in layout.adjacency_files(name)))
-                    for name in {variant.adjacency for variant in variants}
+                    name: self.adjacency(name)
+                    for name in {layout.FULL, *(variant.adjacency for variant in variants)}
                 },
             )
 

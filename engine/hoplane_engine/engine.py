@@ -2,24 +2,35 @@
 
 import os
 import reprlib
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
+
+import numpy as np
 
 from hoplane_engine import layout
 from hoplane_engine.arrays import Rows
 from hoplane_engine.backend import Backend, LoadedLayer
 from hoplane_engine.bundle import Bundle, damage_in
 from hoplane_engine.cpu.backend import CpuBackend
-from hoplane_engine.errors import BundleError, UnknownVariantError
+from hoplane_engine.errors import BundleError, UnknownVariantError, UnseenNodeError
 from hoplane_engine.executor import execute
 from hoplane_engine.layers import group_layers
+from hoplane_engine.live.changes import Changes
+from hoplane_engine.live.graph import LiveGraph
+from hoplane_engine.live.lock import SharedLock
+from hoplane_engine.live.patch import Patch
+from hoplane_engine.live.update import Counts, GivenNodes, Pairs, Update, check_update
 from hoplane_engine.manifest import Variant
 from hoplane_engine.mapping import touch
-from hoplane_engine.node_ids import Nodes, RowIds, open_ids
+from hoplane_engine.node_ids import Nodes
 from hoplane_engine.plan import logits_agree
 from hoplane_engine.prediction import Prediction
+from hoplane_engine.reuse.budget import DEFAULT_MEGABYTES, Budget
+from hoplane_engine.reuse.memo import Memo
 from hoplane_engine.sweep import sweep
 
 
@@ -28,44 +39,54 @@ class _Resident:
     variant: Variant
     to_logits: Sequence[LoadedLayer]
     to_embeddings: Sequence[LoadedLayer]
+    memo: Memo | None
 
 
 class Engine:
     """Holds every variant of a bundle. Several threads may call it at once."""
 
-    def __init__(self, bundle: Bundle, backend: Backend) -> None:
+    def __init__(self, bundle: Bundle, backend: Backend, budget: Budget | None = None) -> None:
+        """Rows are reused within `budget`, if there is one."""
         self.bundle = bundle
         self.backend = backend
         self.task = bundle.manifest.task
-        self.graph = bundle.graph()
-        with damage_in(bundle.path, "the node ids"):
-            self.ids = open_ids(bundle.files.arrays, self.graph.num_nodes)
-        self._residents = {
-            variant.name: self._load(variant) for variant in bundle.manifest.variants
-        }
+        self.graph = LiveGraph(bundle)
+        self.reading = SharedLock()
+        """While it is held, the graph stays at one version."""
+        self._updating = threading.Lock()
+        self._residents = {v.name: self._load(v, budget) for v in bundle.manifest.variants}
 
     @classmethod
-    def open(cls, bundle: str | os.PathLike[str], *, threads: int | None = None) -> Self:
+    def open(
+        cls,
+        bundle: str | os.PathLike[str],
+        *,
+        threads: int | None = None,
+        reuse_megabytes: float = DEFAULT_MEGABYTES,
+    ) -> Self:
         """Load a bundle onto `threads` cores (default: all), then check and warm each variant."""
-        return cls(Bundle.open(bundle), CpuBackend(threads)).warmed()
+        budget = Budget(reuse_megabytes) if reuse_megabytes else None
+        return cls(Bundle.open(bundle), CpuBackend(threads), budget).warmed()
 
     @property
     def variants(self) -> list[str]:
         return list(self._residents)
 
     def warmed(self) -> Self:
-        for table in self.graph.tables.values():
+        for table in self.graph.built.tables.values():
             touch(table)
         for name in self._residents:
             self.check(name)
         return self
 
     def check(self, variant: str) -> None:
-        """Refuse to go on unless `variant` reproduces the answers that the build stored."""
+        """Before any update: refuse to go on unless `variant` gives the answers of the build."""
         arrays, arithmetic = self.bundle.files.arrays, self._resident(variant).variant.arithmetic
         with damage_in(self.bundle.path, f"the reference answers of {variant}"):
-            n_id = RowIds(self.graph.num_nodes).rows(arrays[layout.PROBE_NODES])
-            logits = self.predict_rows(n_id, variant).logits
+            n_id = arrays[layout.PROBE_NODES].astype(np.int32)
+            if not 0 <= n_id.min() <= n_id.max() < self.graph.built.num_nodes:
+                raise ValueError("they name a node outside the graph")
+            logits = self.predict_rows(n_id, variant, reuse=False).logits
             agree = logits_agree(logits, arrays[layout.probe_logits(variant)], arithmetic)
         if not agree:
             raise BundleError(
@@ -73,30 +94,99 @@ class Engine:
                 f"on {self.backend.hardware}"
             )
 
-    def predict(self, nodes: Nodes, variant: str, *, embeddings: bool = False) -> Prediction:
-        return self.predict_rows(self.ids.rows(nodes), variant, embeddings=embeddings)
+    def predict(
+        self,
+        nodes: Nodes,
+        variant: str,
+        *,
+        embeddings: bool = False,
+        new_nodes: GivenNodes = (),
+        new_edges: Pairs = (),
+    ) -> Prediction:
+        """`new_nodes` and `new_edges` exist for this call alone."""
+        with self.reading:
+            n_id, patch = self.find(nodes, new_nodes, new_edges)
+            return self.predict_rows(n_id, variant, embeddings=embeddings, patch=patch)
 
-    def predict_rows(self, n_id: Rows, variant: str, *, embeddings: bool = False) -> Prediction:
-        """`predict` for rows that came from `ids.rows`. They are not checked again."""
+    def find(
+        self, nodes: Nodes, new_nodes: GivenNodes, new_edges: Pairs
+    ) -> tuple[Rows, Patch | None]:
+        """The arguments of `predict_rows`. They hold only as long as `reading` is held."""
+        if not (len(new_nodes) or len(new_edges)):
+            return self.graph.nodes.rows(nodes), None
+        patch = Patch(self.graph, nodes, new_nodes, new_edges)
+        return patch.n_id, patch
+
+    def predict_rows(
+        self,
+        n_id: Rows,
+        variant: str,
+        *,
+        embeddings: bool = False,
+        patch: Patch | None = None,
+        reuse: bool = True,
+    ) -> Prediction:
+        """`predict` for rows of the graph, unchecked. Hold `reading` if updates may come."""
         resident, graph = self._resident(variant), self.graph
-        table = graph.tables[resident.variant.table]
-        adjacency = graph.adjacencies[resident.variant.adjacency]
-        logits = execute(self.backend, resident.to_logits, table, adjacency, n_id)
-        hidden = None
-        if embeddings:
-            hidden = execute(self.backend, resident.to_embeddings, table, adjacency, n_id)
+        table, wiring = resident.variant.table, graph.wirings[resident.variant.adjacency]
+        if resident.variant.sparsity and not graph.nodes.are_built(n_id):
+            raise UnseenNodeError(f"{variant} answers only for nodes that its build saw")
+        edges = patch.edges(wiring) if patch else wiring.incoming
+        memo = resident.memo if reuse and not patch else None
+        stores = memo.acquire(len(graph.nodes.keys)) if memo else ()
+        run = partial(
+            execute,
+            self.backend,
+            table=graph.built.tables[table],
+            edges=edges,
+            locate=partial((patch or graph.features).locate, table),
+            stores=stores,
+        )
+        try:
+            if memo and stores:
+                logits = memo.answer(n_id, lambda missing: run(resident.to_logits, n_id=missing))
+            else:
+                logits = run(resident.to_logits, n_id=n_id)
+            hidden = run(resident.to_embeddings, n_id=n_id) if embeddings else None
+        finally:
+            if memo and stores:
+                memo.release()
         calibration = resident.variant.calibration
         return Prediction(logits, self.task, calibration, variant, graph.version, hidden)
 
     def sweep_rows(self, n_id: Rows, variant: str, scratch: Path) -> Iterator[Prediction]:
-        """`predict_rows` for much of the graph, in consecutive chunks and bounded memory."""
-        resident, graph = self._resident(variant), self.graph
+        """`predict_rows` for much of the graph as built, in chunks and in bounded memory."""
+        resident, graph = self._resident(variant), self.graph.built
         table = graph.tables[resident.variant.table]
         adjacency = graph.adjacencies[resident.variant.adjacency]
         for logits in sweep(self.backend, resident.to_logits, table, adjacency, n_id, scratch):
             yield Prediction(
                 logits, self.task, resident.variant.calibration, variant, graph.version
             )
+
+    def update(
+        self,
+        *,
+        upsert_nodes: GivenNodes = (),
+        add_edges: Pairs = (),
+        remove_edges: Pairs = (),
+        remove_nodes: Nodes = (),
+    ) -> Counts:
+        """Change this engine's graph, all or nothing. Only a server makes updates durable."""
+        with self._updating:
+            update = Update(upsert_nodes, add_edges, remove_edges, remove_nodes)
+            changes, counts = check_update(self.graph, update)
+            self.apply(changes)
+        return counts
+
+    def apply(self, changes: Changes) -> None:
+        graph = self.graph
+        with self.reading.exclusive():
+            features, touched = graph.apply(changes)
+            for resident in self._residents.values():
+                if resident.memo:
+                    name, rows = resident.variant.adjacency, len(graph.nodes.keys)
+                    resident.memo.invalidate(features, touched[name], graph.wirings[name], rows)
 
     def _resident(self, name: str) -> _Resident:
         if name not in self._residents:
@@ -105,16 +195,19 @@ class Engine:
             )
         return self._residents[name]
 
-    def _load(self, variant: Variant) -> _Resident:
-        plan, table = variant.plan, self.graph.tables[variant.table]
+    def _load(self, variant: Variant, budget: Budget | None) -> _Resident:
+        plan, table = variant.plan, self.graph.built.tables[variant.table]
         with damage_in(self.bundle.path, f"the variant {variant.name}"):
-            weights = self.bundle.files.weights[variant.weights]
+            weights, classes = self.bundle.files.weights[variant.weights], len(self.task.classes)
             whole = group_layers(plan.steps, weights, variant.columns)
-            if whole[-1].output_width != len(self.task.classes):
+            if whole[-1].output_width != classes:
                 raise ValueError("it does not give one logit for each class")
             body = group_layers(plan.steps[: plan.embedding_steps], weights, variant.columns)
             return _Resident(
                 variant,
                 to_logits=self.backend.load(whole, table, variant.arithmetic),
                 to_embeddings=self.backend.load(body, table, variant.arithmetic),
+                memo=Memo([layer.aggregate for layer in whole], classes, budget)
+                if budget
+                else None,
             )

@@ -19,3 +19,15 @@ class UnknownVariantError(HoplaneError):
 
 class FeatureError(HoplaneError):
     """A node's feature values do not fit the bundle's input columns."""
+
+
+class UpdateError(HoplaneError):
+    """An update, or a request's new nodes and edges, makes no sense."""
+
+
+class UnseenNodeError(HoplaneError):
+    """A PSGNN variant was asked about a node that its build never saw."""
+
+
+class StateError(HoplaneError):
+    """A model's stored updates do not fit this bundle or this release."""

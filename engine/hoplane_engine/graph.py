@@ -3,13 +3,28 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
-from hoplane_engine.arrays import Array, Offsets, Rows
-from hoplane_engine.jit import kernel
+from hoplane_engine.arrays import Array, Offsets, Rows, read_only
+from hoplane_engine.lists import count_others, first_of
 
 MAX_NODES = 2**31 - 2
+_NOT_MOVED = read_only(np.empty(0, np.int32))
+
+
+class Edges(Protocol):
+    """All that a prediction asks of a graph's edges."""
+
+    @property
+    def num_nodes(self) -> int: ...
+
+    def first(self, nodes: Rows, fanout: int | None) -> tuple[Offsets, Rows]:
+        """Each node's first `fanout` sources, or all, as CSR offsets and a new array."""
+
+    def degrees_of(self, nodes: Rows) -> Rows:
+        """How many sources each node has, other than itself."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +53,18 @@ class Adjacency:
         return len(self.indptr) - 1
 
     @cached_property
-    def degrees(self) -> Rows:
-        """How many sources each node has, other than itself."""
-        return _count_others(self.indptr, self.indices)
+    def lists(self) -> tuple[Offsets, Offsets, Rows, Rows]:
+        return self.indptr[:-1], self.indptr[1:], self.indices, _NOT_MOVED
+
+    def first(self, nodes: Rows, fanout: int | None) -> tuple[Offsets, Rows]:
+        return first_of(*self.lists, nodes, MAX_NODES if fanout is None else fanout)
+
+    def degrees_of(self, nodes: Rows) -> Rows:
+        return self._degrees.take(nodes)
+
+    @cached_property
+    def _degrees(self) -> Rows:
+        return count_others(*self.lists, np.arange(self.num_nodes, dtype=np.int32))
 
     @property
     def edge_index(self) -> Rows:
@@ -52,21 +76,9 @@ class Adjacency:
         return Adjacency(np.searchsorted(np.flatnonzero(kept), self.indptr), self.indices[kept])
 
 
-@kernel
-def _count_others(indptr: Offsets, indices: Rows) -> Rows:
-    degrees = np.zeros(len(indptr) - 1, np.int32)
-    for node in range(len(degrees)):
-        for source in indices[indptr[node] : indptr[node + 1]]:
-            degrees[node] += source != node
-    return degrees
-
-
 @dataclass(frozen=True)
 class GraphView:
-    """One version of the graph. A prediction reads one view from start to end.
-
-    Each variant names the table and the adjacency that it reads.
-    """
+    """The graph as it was built. Each variant names the table and the adjacency that it reads."""
 
     version: int
     num_nodes: int

@@ -33,6 +33,11 @@ def mix(key: np.uint64) -> np.uint64:
     return key ^ (key >> np.uint64(31))
 
 
+@helper
+def edge_hash(source_key: np.uint64, target_key: np.uint64) -> np.uint64:
+    return mix(mix(target_key) ^ source_key)
+
+
 @kernel
 def _order(
     sources: Rows, targets: Rows, keys: Array, ends: Offsets, indptr: Offsets, indices: Rows
@@ -45,7 +50,7 @@ def _order(
         neighbours = indices[start : ends[node]].copy()
         hashes = np.empty(len(neighbours), np.uint64)
         for k in range(len(neighbours)):
-            hashes[k] = mix(mix(keys[node]) ^ keys[neighbours[k]])
+            hashes[k] = edge_hash(keys[neighbours[k]], keys[node])
         previous = -1
         for k in np.argsort(hashes, kind="mergesort"):
             if neighbours[k] != previous:

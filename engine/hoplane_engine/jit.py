@@ -13,9 +13,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 # numba watches only the file that defines a kernel, not the files that it inlines.
-_SOURCE_DIGEST = xxhash.xxh3_64_hexdigest(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("cpu/*.py")))
-)
+_HERE = Path(__file__).parent
+_INLINED = (*sorted(_HERE.glob("cpu/*.py")), _HERE / "hash_order.py", _HERE / "lists.py")
+_SOURCE_DIGEST = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in _INLINED))
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:

@@ -4,6 +4,10 @@ MANIFEST = "manifest.json"
 LATENCY = "latency.json"
 """The one file that may be replaced, since it describes a machine and not the model."""
 
+NODE_KEYS = "ids/keys.npy"
+FULL = "full"
+"""The adjacency of the graph's own edges."""
+
 PROBE_NODES = "probe/nodes.npy"
 
 
@@ -13,6 +17,11 @@ def probe_logits(variant: str) -> str:
 
 def adjacency_files(name: str) -> tuple[str, str]:
     return f"adjacency/{name}.indptr.npy", f"adjacency/{name}.indices.npy"
+
+
+def reverse(adjacency: str) -> str:
+    """The same edges by source, which only a directed graph needs."""
+    return f"{adjacency}.reverse"
 
 
 def edge_predictions(adjacency: str) -> str:

@@ -6,6 +6,8 @@ An id is its text, so `17` and `"17"` name one node, and `"017"` another.
 import re
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,10 +16,14 @@ from xxhash import xxh3_128_digest
 from hoplane_engine.arrays import Array, Rows
 from hoplane_engine.errors import UnknownNodeError
 
-Nodes: TypeAlias = Sequence[int | str] | Array
+NodeId: TypeAlias = int | str
+Nodes: TypeAlias = Sequence[NodeId] | Array
+
+MISSING = -1
 
 ID_TEXT, ID_OFFSETS = "source/ids.text.npy", "source/ids.offsets.npy"
 _DIGESTS, _ROWS = "ids/digests.npy", "ids/rows.npy"
+_LARGEST_DECIMAL = 10**18 - 1
 _DECIMAL = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
@@ -39,6 +45,31 @@ def id_files(ids: Sequence[str]) -> dict[str, Array]:
     }
 
 
+def canonical(nodes: Nodes) -> list[NodeId]:
+    """One form for each id: a number if its text is a plain one, or else the text."""
+    if isinstance(nodes, str | bytes):
+        raise TypeError("nodes must be a list of ids, not one string")
+    ids: list[Any] = nodes.tolist() if hasattr(nodes, "tolist") else list(nodes)
+    if set(map(type, ids)) == {int} and min(ids) >= 0 and max(ids) <= _LARGEST_DECIMAL:
+        return ids
+    return [_canonical(node) for node in ids]
+
+
+def _canonical(node: object) -> NodeId:
+    if not isinstance(node, str):
+        if not isinstance(node, int | np.integer) or isinstance(node, bool):
+            raise unknown(node)
+        node = str(node)
+    return int(node) if node.isdigit() and _DECIMAL.fullmatch(node) else node
+
+
+def unknown(node: object, place: str = "") -> UnknownNodeError:
+    return UnknownNodeError(
+        f"{place}node {reprlib.repr(node)} is not in this graph; "
+        "send it in new_nodes, or add it with an update"
+    )
+
+
 def open_ids(arrays: Mapping[str, Array], num_nodes: int) -> "RowIds | TextIds":
     return TextIds(arrays, num_nodes) if _DIGESTS in arrays else RowIds(num_nodes)
 
@@ -49,16 +80,16 @@ class RowIds:
     def __init__(self, num_nodes: int) -> None:
         self._count = num_nodes
 
-    def rows(self, nodes: Nodes) -> Rows:
-        ids, kinds = _listed(nodes)
-        if kinds != {int} or min(ids) < 0 or max(ids) >= self._count:
-            ids = [self._row(node) for node in ids]
-        return np.array(ids, np.int32)
+    def find(self, ids: Sequence[NodeId]) -> Rows:
+        """The row of each canonical id, or MISSING."""
+        count = self._count
+        with suppress(TypeError, ValueError):  # text among them, or none at all
+            if max(ids) < count:  # type: ignore[operator]
+                return np.array(ids, np.int32)
+        return np.array([n if isinstance(n, int) and n < count else MISSING for n in ids], np.int32)
 
-    def _row(self, node: Any) -> int:
-        if _is_id(node) and _DECIMAL.fullmatch(str(node)) and int(node) < self._count:
-            return int(node)
-        raise _unknown(node, f", whose ids are 0 to {self._count - 1}")
+    def all(self) -> list[NodeId]:
+        return list(range(self._count))
 
 
 class TextIds:
@@ -66,36 +97,19 @@ class TextIds:
 
     def __init__(self, arrays: Mapping[str, Array], num_nodes: int) -> None:
         (self._first, self._second), self._rows = arrays[_DIGESTS], arrays[_ROWS]
-        fits = self._rows.dtype == np.int32 and self._rows.shape == self._first.shape == (
-            num_nodes,
-        )
+        self._text, self._offsets = arrays[ID_TEXT], arrays[ID_OFFSETS]
+        shapes = {self._rows.shape, self._first.shape, (num_nodes,)}
+        fits = self._rows.dtype == np.int32 and len(shapes) == 1
         if not fits or self._rows.view(np.uint32).max() >= num_nodes:
             raise ValueError("the ids do not match the nodes")
 
-    def rows(self, nodes: Nodes) -> Rows:
-        ids, kinds = _listed(nodes)
-        if not kinds <= {int, str} and (odd := [node for node in ids if not _is_id(node)]):
-            raise _unknown(odd[0])
+    def find(self, ids: Sequence[NodeId]) -> Rows:
         first, second = digests(ids)
         places = self._first.searchsorted(first)
         found = self._first.take(places, mode="clip") == first
         found &= self._second.take(places, mode="clip") == second
-        if not found.all():
-            raise _unknown(ids[found.argmin()])
-        rows: Rows = self._rows.take(places)
-        return rows
+        return np.where(found, self._rows.take(places, mode="clip"), np.int32(MISSING))
 
-
-def _listed(nodes: Nodes) -> tuple[Sequence[Any], set[type]]:
-    if isinstance(nodes, str | bytes):
-        raise TypeError("nodes must be a list of ids, not one string")
-    ids = nodes.tolist() if hasattr(nodes, "tolist") else list(nodes)
-    return ids, set(map(type, ids))
-
-
-def _is_id(node: object) -> bool:
-    return isinstance(node, int | str | np.integer) and not isinstance(node, bool)
-
-
-def _unknown(node: object, detail: str = "") -> UnknownNodeError:
-    return UnknownNodeError(f"node {reprlib.repr(node)} is not in this graph{detail}")
+    def all(self) -> list[NodeId]:
+        text = self._text.tobytes()
+        return [text[start:stop].decode() for start, stop in pairwise(self._offsets.tolist())]

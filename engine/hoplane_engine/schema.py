@@ -4,7 +4,9 @@ import math
 import reprlib
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, TypeAlias
 
@@ -16,6 +18,9 @@ from hoplane_engine.errors import FeatureError
 from hoplane_engine.plan import Record
 
 Kind: TypeAlias = Literal["number", "boolean", "time", "category", "list"]
+Features: TypeAlias = Sequence[Any] | Mapping[str, Any] | Array
+Texts: TypeAlias = list[str | None]
+"""A node's value in each category column, which a raw row holds only if the build saw it."""
 
 BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 UNSEEN = -1
@@ -23,7 +28,7 @@ UNSEEN = -1
 
 def fold(text: str) -> str:
     """The form in which names and categories are compared."""
-    return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold()
+    return unicodedata.normalize("NFKC", text).strip().rstrip(". ").casefold()
 
 
 class Column(Record):
@@ -48,13 +53,19 @@ class Column(Record):
             names = [self.name]
         return names + [f"{self.name} is empty"] * self.flags_empty
 
+    def code(self, text: str | None) -> float:
+        return math.nan if text is None else self._codes.get(text, UNSEEN)
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {text: code for code, text in enumerate(self.categories)}
+
     def read(self, value: Any) -> float:
-        if value is None or value == "":
+        if value is None or (isinstance(value, str) and not value.strip()):
             return math.nan
-        if self.kind == "category":
-            text = fold(str(value))
-            return self.categories.index(text) if text in self.categories else UNSEEN
         try:
+            if self.kind == "category" and (isinstance(value, str) or math.isfinite(value)):
+                return self.code(fold(str(value)))
             if isinstance(value, str) and self.kind == "boolean":
                 return BOOLEANS[fold(value)]
             if isinstance(value, str) and self.kind == "time":
@@ -83,7 +94,7 @@ class Schema(Record):
 
     def encode(self, raw: Array) -> Array:
         """Raw rows into unscaled features. An empty number stays NaN."""
-        if not any(column.kind == "category" or column.flags_empty for column in self.columns):
+        if self._is_plain:
             return raw
         parts = []
         for column, span in zip(self.columns, self.spans, strict=True):
@@ -93,25 +104,73 @@ class Schema(Record):
                 parts.append(np.isnan(cells).any(axis=1, keepdims=True))
         return np.concatenate(parts, axis=1, dtype=raw.dtype)
 
-    def read(self, features: Sequence[Any] | Mapping[str, Any]) -> Array:
+    def read(self, features: Features) -> tuple[Array, Texts]:
         """One node's values, in column order or by column name, into a raw row."""
         values = self._flatten(features) if isinstance(features, Mapping) else features
-        readers = [column for column in self.columns for _ in range(column.size)]
-        if len(values) != len(readers):
-            raise FeatureError(f"a node has {len(readers)} feature values, not {len(values)}")
-        return np.array([column.read(value) for column, value in zip(readers, values, strict=True)])
+        if len(values) != len(self._cells):
+            raise FeatureError(f"a node has {len(self._cells)} feature values, not {len(values)}")
+        if not self._categories and set(map(type, values)) <= {float, int}:
+            with suppress(OverflowError):
+                if np.isfinite(raw := np.array(values, np.float64)).all():
+                    return raw, []
+        raw = np.array(
+            [column.read(v) for column, v in zip(self._cells, values, strict=True)], float
+        )
+        return raw, [
+            None if np.isnan(raw[at]) else fold(str(values[at])) for at in self._categories
+        ]
+
+    def texts(self, raw: Array) -> Texts:
+        """Those of a raw row of the build, all of whose categories are listed."""
+        cells = ((self._cells[at], raw[at]) for at in self._categories)
+        return [None if np.isnan(code) else column.categories[int(code)] for column, code in cells]
+
+    def recoded(self, numbers: Array, texts: Sequence[Texts]) -> Array:
+        """Raw rows that another bundle may have made, with this one's numbers for categories."""
+        raw = numbers.copy()
+        for index, at in enumerate(self._categories):
+            raw[:, at] = [self._cells[at].code(row[index]) for row in texts]
+        return raw
+
+    def merged(self, raw: Array, texts: Texts, newer: Mapping[str, Any]) -> dict[str, Any]:
+        """A node's values by column name, with `newer` laid over them."""
+        values: list[Any] = [None if math.isnan(value) else value for value in raw.tolist()]
+        for at, text in zip(self._categories, texts, strict=True):
+            values[at] = text
+        named = {
+            column.name: values[span] if column.kind == "list" else values[span.start]
+            for column, span in zip(self.columns, self.spans, strict=True)
+        }
+        return named | {fold(name): value for name, value in newer.items()}
+
+    @property
+    def cells(self) -> int:
+        return len(self._cells)
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return not any(column.kind == "category" or column.flags_empty for column in self.columns)
+
+    @cached_property
+    def _cells(self) -> list[Column]:
+        return [column for column in self.columns for _ in range(column.size)]
+
+    @cached_property
+    def _categories(self) -> list[int]:
+        return [at for at, column in enumerate(self._cells) if column.kind == "category"]
 
     def _flatten(self, features: Mapping[str, Any]) -> list[Any]:
         given = {fold(name): value for name, value in features.items()}
         if odd := given.keys() ^ {column.name for column in self.columns}:
-            state = "unknown" if min(odd) in given else "missing"
-            raise FeatureError(f"the feature column {reprlib.repr(min(odd))} is {state}")
+            name = min(odd & given.keys() or odd)
+            state = "unknown" if name in given else "missing"
+            raise FeatureError(f"the feature column {reprlib.repr(name)} is {state}")
         values = []
         for column in self.columns:
             value = given[column.name]
             if column.kind != "list" or value is None:
                 values += [value] * column.size
-            elif np.shape(value) == (column.size,):
+            elif isinstance(value, list | tuple | np.ndarray) and len(value) == column.size:
                 values += list(value)
             else:
                 raise FeatureError(f"{column.name} must be a list of {column.size} numbers")

@@ -52,7 +52,7 @@ def sweep(
     for layer, nodes in zip(layers[:-1] if len(n_id) else (), targets, strict=False):
         with TemporaryFile(dir=scratch) as file:
             for rows in outputs(layer, nodes):
-                file.write(backend.spill(layer, rows).data)
+                file.write(backend.spill(layer, rows).copy().data)
             file.flush()
             hidden = map_file(file)
         inputs = np.frombuffer(hidden, np.uint8).reshape(len(nodes), -1)

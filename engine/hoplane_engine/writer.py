@@ -17,6 +17,7 @@ from hoplane_engine.arrays import Array
 from hoplane_engine.bundle import Bundle, Files, read_manifest
 from hoplane_engine.errors import BundleError
 from hoplane_engine.graph import Adjacency
+from hoplane_engine.hash_order import build_adjacency
 from hoplane_engine.manifest import Manifest
 from hoplane_engine.plan import Weights
 
@@ -69,10 +70,16 @@ class BundleWriter:
             file.write(serialise(weights))
         self.files.load(self._staging, name)
 
-    def put_adjacency(self, name: str, adjacency: Adjacency) -> None:
+    def put_adjacency(self, name: str, adjacency: Adjacency, directed: bool) -> None:
+        """The nodes' keys must have been put."""
         indptr, indices = layout.adjacency_files(name)
         self.put_array(indptr, adjacency.indptr)
         self.put_array(indices, adjacency.indices)
+        if directed:
+            reverse = build_adjacency(
+                adjacency.edge_index[::-1], self.files.arrays[layout.NODE_KEYS]
+            )
+            self.put_adjacency(layout.reverse(name), reverse, directed=False)
 
     def draft(self, manifest: Manifest) -> Bundle:
         """The bundle as written so far, for the engine to run."""
@@ -83,12 +90,12 @@ class BundleWriter:
         with self._create(layout.MANIFEST) as file:
             file.write(sealed.model_dump_json(indent=1).encode())
         for folder, _, _ in os.walk(self._staging):
-            _sync_folder(folder)
+            sync_folder(folder)
         check_replaceable(self._out)
         if self._out.exists():
             self._out.rename(self._previous)
         self._staging.rename(self._out)
-        _sync_folder(self._out.parent)
+        sync_folder(self._out.parent)
         shutil.rmtree(self.workspace)
         return Bundle(self._out, sealed, self.files)
 
@@ -137,7 +144,7 @@ def check_replaceable(out: Path) -> None:
             )
 
 
-def _sync_folder(folder: str | Path) -> None:
+def sync_folder(folder: str | Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

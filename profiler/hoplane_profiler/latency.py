@@ -54,7 +54,7 @@ class Latency(Record):
 
 
 def measure(engine: "Engine", progress: Progress = SILENT) -> Latency:
-    """Time whole calls, sampling included, on fresh random nodes.
+    """Time whole calls, sampling included and without reuse, on fresh random nodes.
 
     The variants take short turns, so that a busy moment on the machine slows them all alike.
     """
@@ -68,11 +68,11 @@ def measure(engine: "Engine", progress: Progress = SILENT) -> Latency:
                     and len(seconds[variant, size]) > 2
                 ):
                     continue
-                batches = rng.integers(engine.graph.num_nodes, size=(_TURN_CALLS, size))
+                batches = rng.integers(engine.graph.built.num_nodes, size=(_TURN_CALLS, size))
                 turn_ends = time.perf_counter() + _TURN_SECONDS
                 for n_id in batches.astype(np.int32):
                     start = time.perf_counter()
-                    engine.predict_rows(n_id, variant)
+                    engine.predict_rows(n_id, variant, reuse=False)
                     stop = time.perf_counter()
                     seconds[variant, size].append(stop - start)
                     if stop > turn_ends:

@@ -1,6 +1,7 @@
 """A bundle's evidence and latency, turned into the figures that routing and users rely on."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hoplane_engine.bundle import Bundle, damage_in
@@ -76,15 +77,7 @@ def stored_report(bundle: Bundle) -> Report:
 
 def make_report(bundle: Bundle, latency: Latency) -> Report:
     manifest, task = bundle.manifest, bundle.manifest.task
-    with damage_in(bundle.path, "the validation results"):
-        evidence = Evidence.from_files(task, bundle.files.arrays)
-        names = [variant.name for variant in manifest.variants]
-        if evidence is None or manifest.reference:
-            reference = names.index(manifest.reference or "")
-        else:
-            largest = [latency.ms[name][max(latency.ms[name])] for name in names]
-            reference = pick_reference(evidence.scores, largest)
-        profiles = _profiles(bundle, latency, evidence, reference)
+    evidence, reference, profiles = _compare(bundle, latency, range(len(manifest.variants)))
     tiers_by_size = {
         size: {tier: choose(profiles, tolerance, size).name for tier, tolerance in TIERS.items()}
         for size in BATCH_SIZES
@@ -106,12 +99,38 @@ def make_report(bundle: Bundle, latency: Latency) -> Report:
         ],
         validation_nodes=len(evidence.labels) if evidence else 0,
         hardware=latency.hardware,
-        reference=names[reference],
+        reference=profiles[reference].name,
         tiers=tiers_by_size[HEADLINE_SIZE],
         tiers_by_size=tiers_by_size,
         variants=profiles,
         more_labels=[unlock for unlock in unlocks if unlock],
     )
+
+
+def without_psgnn(bundle: Bundle, latency: Latency) -> tuple[list[Profile], str] | None:
+    """The variants that can answer for a node which came after the build, and their reference."""
+    dense = [index for index, v in enumerate(bundle.manifest.variants) if not v.sparsity]
+    if not dense:
+        return None
+    _, reference, profiles = _compare(bundle, latency, dense)
+    return [profiles[index] for index in dense], profiles[reference].name
+
+
+def _compare(
+    bundle: Bundle, latency: Latency, among: Sequence[int]
+) -> tuple[Evidence | None, int, list[Profile]]:
+    """Every variant's profile, against the reference of those `among`."""
+    manifest = bundle.manifest
+    with damage_in(bundle.path, "the validation results"):
+        evidence = Evidence.from_files(manifest.task, bundle.files.arrays)
+        names = [variant.name for variant in manifest.variants]
+        if evidence is None or manifest.reference:
+            reference = names.index(manifest.reference or "")
+        else:
+            curves = [latency.ms[names[index]] for index in among]
+            scores = [evidence.scores[index] for index in among]
+            reference = among[pick_reference(scores, [curve[max(curve)] for curve in curves])]
+        return evidence, reference, _profiles(bundle, latency, evidence, reference)
 
 
 def _profiles(

@@ -2,16 +2,16 @@
 
 from http import HTTPStatus
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import FastAPI, Header, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
 from hoplane_client import schemas
 from hoplane_client.errors import ApiError
-from hoplane_server import predict_route
+from hoplane_server import predict_route, update_route
 from hoplane_server.service import Service
 
 _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": schemas.ErrorBody}}
@@ -20,9 +20,13 @@ _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": schemas.ErrorBody}}
 def create_app(service: Service) -> FastAPI:
     """The service's models are warm already, so the app is ready as soon as it answers."""
     app = FastAPI(title="Hoplane", version=version("hoplane"), redoc_url=None)
-    app.router.add_route(predict_route.PATH, predict_route.PredictEndpoint(service), ["POST"])  # type: ignore[arg-type]
-    app.router.routes.insert(0, app.router.routes.pop())  # routes are tried in order
-    app.post(predict_route.PATH, responses=_ERRORS, name="predict")(_predict_signature)
+    for name, route, endpoint in (
+        ("update", update_route, update_route.UpdateEndpoint(service)),
+        ("predict", predict_route, predict_route.PredictEndpoint(service)),
+    ):
+        app.router.add_route(route.PATH, endpoint, ["POST"])  # type: ignore[arg-type]
+        app.router.routes.insert(0, app.router.routes.pop())  # routes are tried in order
+        app.post(route.PATH, responses=_ERRORS, name=name)(route.signature)
 
     @app.get("/v1/models")
     async def list_models() -> schemas.ModelList:
@@ -42,14 +46,15 @@ def create_app(service: Service) -> FastAPI:
 
     @app.get("/metrics", response_class=Response)
     def metrics() -> Response:
-        return Response(service.metrics.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(service.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def refuse(request: Request, error: Exception) -> Response:
         status, code, message = _describe(request, error)
         model = request.path_params.get("model", "")
         service.metrics.failed(model if model in service.models else "", code)
         body = {"error": {"code": code, "message": message}}
-        return JSONResponse(body, status, getattr(error, "headers", None))
+        headers = {"Retry-After": "1"} if status == 503 else getattr(error, "headers", None)
+        return JSONResponse(body, status, headers)
 
     for kind in (ApiError, HTTPException, Exception):
         app.add_exception_handler(kind, refuse)
@@ -63,18 +68,3 @@ def _describe(request: Request, error: Exception) -> tuple[int, str, str]:
         message = f"{request.method} {request.scope['path'][:100]!r}: {error.detail}. See /docs"
         return error.status_code, HTTPStatus(error.status_code).name.lower(), message
     return ApiError.status, ApiError.code, "the server failed; its log has the cause"
-
-
-def _predict_signature(
-    model: str,
-    body: schemas.PredictRequest,
-    tolerance: Annotated[
-        str | None,
-        Header(alias=schemas.TOLERANCE_HEADER, description="Points, or a tier. Default: exact."),
-    ] = None,
-    variant: Annotated[
-        str | None, Header(alias=schemas.VARIANT_HEADER, description="Answer with this variant.")
-    ] = None,
-) -> schemas.Answer:
-    """Label nodes with the fastest variant whose max_loss is within the tolerance."""
-    raise AssertionError("this describes PredictEndpoint for OpenAPI, which is matched first")

@@ -4,12 +4,16 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import NamedTuple, TypeAlias
+from functools import partial
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from hoplane_engine.arrays import Rows
+from hoplane_engine.live.lock import SharedLock
 from hoplane_engine.prediction import Prediction
+
+T = TypeVar("T")
 
 MAX_BATCH_NODES = 4_096
 INLINE_MS = 1.0
@@ -21,6 +25,8 @@ class Work(NamedTuple):
 
     variant: str
     embeddings: bool
+    removals: int = 0
+    """The graph's count of them, from before the request's rows were found."""
 
 
 Result: TypeAlias = tuple[Prediction, slice]
@@ -38,11 +44,15 @@ _Queues: TypeAlias = dict[Work, deque[_Job]]
 class Batcher:
     """Small requests that arrive in one turn of the event loop run together at its end.
 
-    Large ones run on `executor`, one batch at a time, and gather while it is busy.
+    Large ones run on `executor`, one batch at a time, and gather while it is busy. All run under
+    `reading`, for which the event loop never waits: during an update, every request is large.
     """
 
-    def __init__(self, run: Callable[[Work, Rows], Prediction], executor: Executor) -> None:
+    def __init__(
+        self, run: Callable[[Work, Rows], Prediction], executor: Executor, reading: SharedLock
+    ) -> None:
         self._run = run
+        self._reading = reading
         self._executor = executor
         self._small: _Queues = {}
         self._large: _Queues = {}
@@ -51,27 +61,50 @@ class Batcher:
     def submit(self, work: Work, n_id: Rows, estimate_ms: float) -> asyncio.Future[Result]:
         loop = asyncio.get_running_loop()
         job = _Job(n_id, loop.create_future())
-        is_small = estimate_ms <= INLINE_MS
-        if is_small and not self._small:
-            loop.call_soon(self._drain_small)
-        elif not is_small and self._draining is None:
-            self._draining = loop.create_task(self._drain_large())
-        (self._small if is_small else self._large).setdefault(work, deque()).append(job)
+        if estimate_ms > INLINE_MS:
+            self._queue_large(work, [job])
+        else:
+            if not self._small:
+                loop.call_soon(self._drain_small)
+            self._small.setdefault(work, deque()).append(job)
         return job.result
+
+    async def run_alone(self, function: Callable[[], T], estimate_ms: float) -> T:
+        """For a request that can share no batch."""
+        if estimate_ms <= INLINE_MS and self._reading.acquire(blocking=False):
+            try:
+                return function()
+            finally:
+                self._reading.release()
+        return await self._on_thread(function)
+
+    def _on_thread(self, function: Callable[[], T]) -> asyncio.Future[T]:
+        def locked() -> T:
+            with self._reading:
+                return function()
+
+        return asyncio.get_running_loop().run_in_executor(self._executor, locked)
+
+    def _queue_large(self, work: Work, jobs: list[_Job]) -> None:
+        self._large.setdefault(work, deque()).extend(jobs)
+        if self._draining is None:
+            self._draining = asyncio.create_task(self._drain_large())
 
     def _drain_small(self) -> None:
         while self._small:
             work, jobs = _take(self._small)
-            _deliver(jobs, self._attempt(work, jobs))
+            if self._reading.acquire(blocking=False):
+                outcome = self._attempt(work, jobs)
+                self._reading.release()
+                _deliver(jobs, outcome)
+            else:
+                self._queue_large(work, jobs)
 
     async def _drain_large(self) -> None:
-        loop = asyncio.get_running_loop()
         try:
             while self._large:
                 work, jobs = _take(self._large)
-                _deliver(
-                    jobs, await loop.run_in_executor(self._executor, self._attempt, work, jobs)
-                )
+                _deliver(jobs, await self._on_thread(partial(self._attempt, work, jobs)))
         finally:
             self._draining = None
 

@@ -24,11 +24,14 @@ from hoplane_engine.cpu.pool import available_cores
 from hoplane_engine.engine import Engine
 from hoplane_engine.errors import BundleError, HoplaneError
 from hoplane_engine.progress import SILENT, Progress
+from hoplane_engine.rehearsal import rehearse
+from hoplane_engine.reuse.budget import Budget
 from hoplane_profiler.latency import Latency, measure
-from hoplane_profiler.report import make_report
 from hoplane_server.app import create_app
 from hoplane_server.metrics import SHARED_FOLDER_VARIABLE, Metrics
 from hoplane_server.service import Service
+from hoplane_server.state.log import LogUnavailableError
+from hoplane_server.state.store import Store
 
 _WORKER_PLAN_VARIABLE = "_HOPLANE_WORKER_PLAN"
 _FAILURE = "failure.txt"
@@ -45,6 +48,8 @@ class _WorkerPlan(BaseModel):
     """Every worker routes by the same figures."""
 
     threads: int
+    reuse_megabytes: int
+    store: Store
     bundles: dict[str, Path]
     latency: dict[str, Latency]
 
@@ -57,13 +62,17 @@ def serve(
     workers: int,
     threads: int | None,
     no_auth: bool,
+    reuse_megabytes: int,
+    store: Store,
     progress: Progress = SILENT,
 ) -> None:
     """Serve each [NAME=]BUNDLE until a signal stops it. No port opens before they are warm."""
     bundles = name_bundles(arguments)
     _check_address(host, port, no_auth)
     threads = threads or max(available_cores() // workers, 1)
-    engines = _open(bundles, threads)
+    for name in bundles:  # so that a wrong Redis is named before the long work
+        store.log(name).read(after=sys.maxsize)
+    engines = _open(bundles, threads, reuse_megabytes)
     latency = {name: _latency_here(name, engine, progress) for name, engine in engines.items()}
     options = {"host": host, "port": port, "timeout_keep_alive": _KEEP_ALIVE_SECONDS}
     options["timeout_graceful_shutdown"] = _DRAIN_SECONDS
@@ -71,12 +80,18 @@ def serve(
     options |= {"access_log": False, "proxy_headers": False, "server_header": False, "ws": "none"}
     progress.say(f"Serving {', '.join(bundles)}")
     if workers == 1:
-        uvicorn.run(_app(engines, latency, shared_metrics=False), **options)  # type: ignore[arg-type]
+        uvicorn.run(_app(engines, latency, store, shared_metrics=False), **options)  # type: ignore[arg-type]
         return
     with TemporaryDirectory(prefix="hoplane-") as folder:
         plan = Path(folder, "plan.json")
         plan.write_text(
-            _WorkerPlan(threads=threads, bundles=bundles, latency=latency).model_dump_json()
+            _WorkerPlan(
+                threads=threads,
+                reuse_megabytes=reuse_megabytes,
+                store=store,
+                bundles=bundles,
+                latency=latency,
+            ).model_dump_json()
         )
         os.environ.update({_WORKER_PLAN_VARIABLE: str(plan), SHARED_FOLDER_VARIABLE: folder})
         del engines
@@ -90,14 +105,16 @@ def worker_app() -> FastAPI:
     plan = _WorkerPlan.model_validate_json(plan_file.read_bytes())
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        engines = _open(plan.bundles, plan.threads)
+        engines = _open(plan.bundles, plan.threads, plan.reuse_megabytes)
         for name, engine in engines.items():
             if engine.bundle.manifest.bundle_id != plan.latency[name].bundle_id:
                 raise BundleError(f"{engine.bundle.path} was rebuilt; start the server again")
-    except BundleError as error:
+        return _app(engines, plan.latency, plan.store, shared_metrics=True)
+    except LogUnavailableError as error:
+        sys.exit(f"error: {error}")  # uvicorn starts another, while the other workers go on
+    except HoplaneError as error:
         plan_file.with_name(_FAILURE).write_text(str(error))
         sys.exit(STARTUP_FAILURE)  # uvicorn then stops, and does not try for ever
-    return _app(engines, plan.latency, shared_metrics=True)
 
 
 def _stop_with_parent() -> None:
@@ -134,8 +151,8 @@ def _check_address(host: str, port: int, no_auth: bool) -> None:
             ipaddress.ip_address(entry[4][0]).is_loopback for entry in found
         ):
             raise LaunchError(
-                f"anyone who can reach {host!r} could read predictions, since Hoplane checks no "
-                "keys. Pass --no-auth if the network or a proxy keeps others out"
+                f"anyone who can reach {host!r} could read predictions and change the graph, since "
+                "Hoplane checks no keys. Pass --no-auth if the network or a proxy keeps others out"
             )
         family, *_, address = min(found)
         socket.create_server(address, family=family).close()
@@ -143,9 +160,11 @@ def _check_address(host: str, port: int, no_auth: bool) -> None:
         raise LaunchError(f"cannot listen on {host}:{port}: {error}") from error
 
 
-def _open(bundles: dict[str, Path], threads: int) -> dict[str, Engine]:
-    backend = CpuBackend(threads)
-    return {name: Engine(Bundle.open(path), backend).warmed() for name, path in bundles.items()}
+def _open(bundles: dict[str, Path], threads: int, reuse_megabytes: int) -> dict[str, Engine]:
+    backend, budget = CpuBackend(threads), Budget(reuse_megabytes) if reuse_megabytes else None
+    return {
+        name: Engine(Bundle.open(path), backend, budget).warmed() for name, path in bundles.items()
+    }
 
 
 def _latency_here(name: str, engine: Engine, progress: Progress) -> Latency:
@@ -156,10 +175,13 @@ def _latency_here(name: str, engine: Engine, progress: Progress) -> Latency:
     return measure(engine, progress)
 
 
-def _app(engines: dict[str, Engine], latency: dict[str, Latency], shared_metrics: bool) -> FastAPI:
+def _app(
+    engines: dict[str, Engine], latency: dict[str, Latency], store: Store, shared_metrics: bool
+) -> FastAPI:
     service = Service(Metrics(shared_metrics))
     for name, engine in engines.items():
-        service.add(name, engine, make_report(engine.bundle, latency[name]))
+        rehearse(engine)
+        service.add(name, engine, latency[name], store.log(name))
     app = create_app(service)
     gc.collect()
     gc.freeze()  # a full collection over the imported modules would stall requests

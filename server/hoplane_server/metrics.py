@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
@@ -38,6 +38,16 @@ class Metrics:
         self._errors = Counter(
             "hoplane_errors", "Refused and failed requests.", ("model", "code"), registry=own
         )
+        self._updates = Counter(
+            "hoplane_updates", "Acknowledged updates.", ("model",), registry=own
+        )
+        self._versions, self._staleness = (
+            Gauge(name, meaning, ("model",), registry=own, multiprocess_mode="mostrecent")
+            for name, meaning in (
+                ("hoplane_graph_version", "The version that answers come from."),
+                ("hoplane_graph_staleness_seconds", "Since the graph was known to be current."),
+            )
+        )
         # Looking labels up costs more than counting.
         self._route_series = cache(self._find_route_series)
         self._batch_series = cache(self._batches.labels)
@@ -50,6 +60,13 @@ class Metrics:
 
     def batched(self, model: str, variant: str, nodes: int) -> None:
         self._batch_series(model, variant).observe(nodes)
+
+    def updated(self, model: str) -> None:
+        self._updates.labels(model).inc()
+
+    def followed(self, model: str, version: int, staleness: float) -> None:
+        self._versions.labels(model).set(version)
+        self._staleness.labels(model).set(staleness)
 
     def failed(self, model: str, code: str) -> None:
         self._errors.labels(model, code).inc()

@@ -16,7 +16,7 @@ def test_pubmed_from_build_to_curl_and_the_sdk(pyg_root, tmp_path):
     built = hoplane("build", "pyg:PubMed", *options, cwd=tmp_path)
     assert built.returncode == 0, built.stderr
     report = json.loads(hoplane("report", "bundles/pubmed", "--json", cwd=tmp_path).stdout)
-    assert [v["test_score"] >= 87 for v in report["variants"] if v["columns"] == 62] == [True] * 2
+    assert [v["test_score"] >= 87 for v in report["variants"] if "8x" in v["name"]] == [True] * 4
 
     with serving("bundles/pubmed", cwd=tmp_path) as (url, _), Client(url, model="pubmed") as client:
         command = ["curl", "-sf", f"{url}/v1/models/pubmed/predict", "-d", '{"nodes": [17, 42]}']

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from hoplane_engine import sweep
 from hoplane_engine.errors import UnknownNodeError, UnknownVariantError
-from hoplane_engine.node_ids import id_files, open_ids
+from hoplane_engine.live.nodes import LiveNodes
+from hoplane_engine.node_ids import digests, id_files, open_ids
 
 VARIANT = "sage-1x-fp32"
 
@@ -66,7 +67,7 @@ def test_kernels_run_where_no_cache_folder_is_writable(bundle):
 @pytest.mark.parametrize("nodes", [range(8_000), [7_999, 5, 5, 0], []], ids=len)
 def test_a_sweep_gives_the_same_bits(engine, variant, nodes, tmp_path, monkeypatch):
     monkeypatch.setattr(sweep, "_ROWS_AND_EDGES_A_CHUNK", 999)
-    chunks = engine.sweep_rows(engine.ids.rows(nodes), variant, tmp_path)
+    chunks = engine.sweep_rows(engine.graph.nodes.rows(nodes), variant, tmp_path)
     logits = [row for chunk in chunks for row in chunk.logits.tolist()]
     assert logits == engine.predict(nodes, variant).logits.tolist()
 
@@ -74,7 +75,7 @@ def test_a_sweep_gives_the_same_bits(engine, variant, nodes, tmp_path, monkeypat
 @given(st.lists(st.text() | st.integers(-(2**64), 2**64).map(str), min_size=2, unique=True))
 def test_text_ids_are_exact(ids):
     *known, unknown = ids
-    index = open_ids(id_files(known), len(known))
+    index = LiveNodes(open_ids(id_files(known), len(known)), digests(known)[0])
     assert index.rows(known[::-1]).tolist() == list(range(len(known)))[::-1]
     for node in (unknown, True, 1.0):
         with pytest.raises(UnknownNodeError):

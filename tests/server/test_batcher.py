@@ -30,7 +30,7 @@ def submit(engine, batches, gate):
         return engine.predict_rows(n_id, work.variant)
 
     with ThreadPoolExecutor(1) as executor:
-        batcher = Batcher(run, executor)
+        batcher = Batcher(run, executor, engine.reading)
         yield lambda work, nodes, ms: batcher.submit(work, np.array(nodes, np.int32), ms)
         gate.set()
 

@@ -84,7 +84,7 @@ def test_concurrent_requests_each_get_their_own_answer(http, engine):
     ("body", "status", "code", "cause"),
     [
         ('{"nodes": [1, 8000]}', 400, "unknown_node", "node 8000 is not"),
-        ('{"nodes": [-1]}', 400, "unknown_node", "node -1 is not"),
+        ('{"nodes": [-1]}', 400, "unknown_node", "node '-1' is not"),
         ('{"nodes": [99999999999999999999999]}', 400, "unknown_node", "is not in this graph"),
         ('{"nodes": ["%s"]}' % ("a" * 9_999), 400, "unknown_node", "node 'aaa"),
         ('{"nodes": [1, 2.0]}', 400, "invalid_request", "nodes[1] is 2.0"),
@@ -155,6 +155,11 @@ def test_health_models_and_openapi(http):
     assert http.get("/readyz").json() == {"ready": True}
     assert [model["name"] for model in http.get("/v1/models").json()["models"]] == ["shop", "v1.2"]
     predict = http.get("/openapi.json").json()["paths"]["/v1/models/{model}/predict"]["post"]
-    assert [p["name"] for p in predict["parameters"]] == ["model", TOLERANCE, "X-Variant"]
+    assert [p["name"] for p in predict["parameters"]] == [
+        "model",
+        TOLERANCE,
+        "X-Variant",
+        "X-Min-Graph-Version",
+    ]
     assert "PredictRequest" in str(predict["requestBody"])
     assert http.get("/docs").status_code == 200

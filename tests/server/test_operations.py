@@ -93,7 +93,7 @@ def test_serving_imports_no_torch():
 
 
 def test_a_busy_port_and_an_open_address_are_refused_before_loading():
-    options = {"workers": 1, "threads": None, "no_auth": False}
+    options = {"workers": 1, "threads": None, "no_auth": False, "reuse_megabytes": 0, "store": None}
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,
         pytest.raises(launch.LaunchError, match="cannot listen"),

@@ -153,7 +153,7 @@ def test_a_bad_option_is_named(option):
 def test_fanouts():
     assert Settings().fanouts(3, sampled=True) == (10, 10, 25)
     assert Settings().fanouts(2, sampled=False) == (None, None)
-    with pytest.raises(SettingsError, match="each of the 2 layers"):
+    with pytest.raises(SettingsError, match="each of the 2 hops"):
         Settings.parse(fanout="25").fanouts(2, sampled=True)
 
 

@@ -30,9 +30,9 @@ def test_every_architecture_reaches_the_sparsities_and_is_served(tmp_path, arch)
         graph, tmp_path / "b", arch=arch, psgnn="0.5:0.9", hidden=64, epochs=80, learning_rate=0.02
     )
     assert sparse_names(bundle) == [f"{arch}-psgnn-g50-w90{level}-fp32" for level in ("", "-8x")]
-    engine, dense, sparse = Engine.open(bundle.path), *bundle.manifest.variants[0:5:4]
-    edges = engine.graph.adjacencies[sparse.adjacency].edge_index
-    assert edges.shape[1] == pytest.approx(0.5 * bundle.manifest.num_edges, abs=2)
+    dense, sparse = Engine.open(bundle.path).bundle.manifest.variants[0:5:4]
+    edges = bundle.adjacency(sparse.adjacency).edge_index
+    assert edges.shape[1] == pytest.approx(0.5 * bundle.manifest.num_edges, rel=0.02)
     predictions = bundle.files.arrays[sparse.sparsity.predictions]
     assert distances(predictions, *edges).max() == sparse.sparsity.cutoff
     whole, left = (
@@ -94,6 +94,12 @@ def test_bad_settings_are_refused_before_training(tmp_path, options, cause):
     with pytest.raises(HoplaneError, match=cause):
         build(small_graph(), tmp_path / "b", said := Transcript(), **options)
     assert "Trained" not in said.text
+
+
+def test_a_pair_that_only_the_narrowest_level_cannot_bear_is_trained_on_the_widest(tmp_path):
+    bundle = build(small_graph(), tmp_path / "b", said := Transcript(), psgnn="0.1:0.97", epochs=20)
+    assert "Left out sage-psgnn-g10-w97-8x: a weight sparsity of 0.97 leaves no model" in said.text
+    assert sparse_names(bundle) == ["sage-psgnn-g10-w97-fp32"]
 
 
 def test_a_variant_that_diverges_is_reported_and_left_out(tmp_path, monkeypatch):

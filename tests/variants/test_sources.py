@@ -29,7 +29,9 @@ def test_every_source_of_one_graph_gives_one_bundle(tmp_path, capsys):
         == expected
     )
     with torch.no_grad():
-        report = hoplane_variants.build(data, out=tmp_path / "b", hidden=16, epochs=5, prune=(1, 8))
+        report = hoplane_variants.build(
+            data, out=tmp_path / "b", hidden=16, epochs=5, prune=(1, 8), psgnn="none"
+        )
     assert report.bundle_id == expected
     assert "ignored: 'edge_attr'" in capsys.readouterr().out
 

@@ -334,7 +334,7 @@ def test_preprocessing_is_fitted_on_training_nodes_and_applies_to_later_ones(rea
     assert np.array_equal(*(s.take(np.argsort(s.features)).to_array() for s in fitted))
 
     def arriving(features):
-        return bundle.scaling(full).apply(schema.encode(schema.read(features)[None]))[0]
+        return bundle.scaling(full).apply(schema.encode(schema.read(features)[0][None]))[0]
 
     stored = bundle.files.arrays[full.table][:, : full.columns]
     for row, (_, _, amount, visits, plan, verified, joined, *_) in enumerate(nodes[1:]):

@@ -18,7 +18,7 @@ from hoplane_variants.as_given import AsGiven
 from hoplane_variants.data.labels import Labels
 from hoplane_variants.data.split import Split, stop_from_validation
 from hoplane_variants.errors import DataError, ModelError, SettingsError
-from hoplane_variants.packing import ADJACENCY, calibrated, publish
+from hoplane_variants.packing import calibrated, publish
 from hoplane_variants.settings import Settings
 from hoplane_variants.tables.table import brief
 from hoplane_variants.user_model import UserModel
@@ -57,7 +57,7 @@ def add_variant(
     with BundleWriter(out) as writer:
         reads = brief([names[feature] for feature in features])
         progress.say("\n".join([*model.notes, f"Columns  {len(features):,}: {reads}"]))
-        backend, adjacency = CpuBackend(), bundle.graph().adjacencies[ADJACENCY]
+        backend, adjacency = CpuBackend(), bundle.adjacency(layout.FULL)
         raw = arrays[layout.RAW_FEATURES]
         given = AsGiven.check(model, raw, manifest.inputs, features, adjacency, backend)
         if model.expected_logits is not None:

@@ -18,7 +18,7 @@ from hoplane_variants.as_given import AsGiven
 from hoplane_variants.data.dataset import Dataset
 from hoplane_variants.data.split import is_own
 from hoplane_variants.errors import DivergedError, ModelError
-from hoplane_variants.packing import ADJACENCY, calibrated, publish
+from hoplane_variants.packing import calibrated, publish
 from hoplane_variants.preparation import Prepared, prepare
 from hoplane_variants.pruning import put_pruned, rank
 from hoplane_variants.psgnn import choice
@@ -47,7 +47,8 @@ def build_bundle(
             num_nodes=len(data.x),
             num_edges=len(data.edges.adjacency.indices),
             directed=data.edges.directed,
-            graph_version=settings.graph_version,
+            graph_version=(dataset if settings.graph_version is None else settings).graph_version
+            or 0,
             inputs=data.schema,
             task=data.task,
             reference=variants[0].name if master else None,
@@ -62,7 +63,8 @@ def build_bundle(
 
 
 def _put_source(writer: BundleWriter, data: Prepared, ids: list[str] | None) -> None:
-    writer.put_adjacency(ADJACENCY, data.edges.adjacency)
+    writer.put_array(layout.NODE_KEYS, data.keys)
+    writer.put_adjacency(layout.FULL, data.edges.adjacency, data.edges.directed)
     files = {layout.RAW_FEATURES: data.x, layout.LABELS: data.labels.y}
     files |= data.split.files()
     for name, array in (files | (id_files(ids) if ids else {})).items():

@@ -12,7 +12,7 @@ from torch_geometric.utils import softmax
 from hoplane_engine.arrays import Array, Floats, Rows
 from hoplane_engine.backend import Backend, Block
 from hoplane_engine.cpu.sampling import with_loops
-from hoplane_engine.executor import execute, find_blocks
+from hoplane_engine.executor import execute, find_hops
 from hoplane_engine.graph import Adjacency
 from hoplane_engine.layers import Layer
 from hoplane_engine.plan import OWN_ROW, Aggregate, Join, Reduce, Sampling
@@ -74,9 +74,9 @@ def forward(
         return inputs.backend.sample(inputs.adjacency, nodes, sampling)
 
     copies_rows = network.multiplies_first or input_dropout > 0
-    hops = [OWN_ROW.sampling] * copies_rows + network.hops
-    blocks = find_blocks(inputs.backend, sample, hops, n_id, len(inputs.table))
-    steps = _TrainingSteps(inputs, blocks, rng)
+    samplings = [OWN_ROW.sampling] * copies_rows + network.hops
+    hops = find_hops(inputs.backend, sample, samplings, n_id, len(inputs.table))
+    steps = _TrainingSteps(inputs, [hop.block for hop in hops], rng)
     if copies_rows:
         steps.read_features(input_dropout)
     network.describe(steps)

@@ -17,8 +17,6 @@ from hoplane_variants.data.split import Split
 from hoplane_variants.lowering import Lowered
 from hoplane_variants.reference import probe_nodes
 
-ADJACENCY = "full"
-
 
 def put_variants(
     writer: BundleWriter,
@@ -38,7 +36,7 @@ def put_variants(
             arithmetic="fp32" if precision == "fp32" else "bf16",
             table=table,
             columns=width,
-            adjacency=name if sparsity else ADJACENCY,
+            adjacency=name if sparsity else layout.FULL,
             weights=weights,
             plan=lowered.plan,
             sparsity=sparsity,

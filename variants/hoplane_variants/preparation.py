@@ -53,7 +53,7 @@ def prepare(dataset: Dataset, settings: Settings, master: UserModel | None) -> P
             x, schema = without_label_copies(x, schema, labels, fitting, notes)
         schema = _fit(schema, x[fitting])
 
-    directed = False if settings.directed is None and dataset.is_undirected else settings.directed
+    directed = dataset.directed if settings.directed is None else settings.directed
     keys = digests(dataset.ids or range(len(x)))[0]
     edges = connect(dataset.edge_index, keys, directed)
     held_out = None

@@ -96,7 +96,7 @@ class Settings(Record):
     metric: Metric | None = Field(None, description=", ".join(get_args(Metric)))
     positive_label: str | int | None = Field(None, description="one of the two classes")
     threshold: float | None = Field(None, gt=0, lt=1, description="a probability between 0 and 1")
-    graph_version: int = Field(0, ge=0, lt=2**63, description="a whole number from 0 up")
+    graph_version: int | None = Field(None, ge=0, lt=2**53, description="a whole number from 0 up")
 
     @classmethod
     def parse(cls, **options: Any) -> Self:

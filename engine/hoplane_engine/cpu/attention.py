@@ -4,30 +4,24 @@ import math
 
 import numpy as np
 
-from hoplane_engine.arrays import Floats, Rows
+from hoplane_engine.arrays import Floats, Offsets
 from hoplane_engine.cpu.gather import dot_row
 from hoplane_engine.jit import helper
 
 
 @helper
 def attend(
-    scores: Floats,
-    sources: Rows,
-    table: int,
-    form: int,
-    row_bytes: int,
-    width: int,
-    vectors: int,
-    slope: float,
+    scores: Floats, sources: Offsets, form: int, width: int, vectors: int, slope: float
 ) -> float:
     """Write each source's weight to `scores`, and return the factor that makes their sum 1.
 
-    The first source is the node itself. At `vectors` is the sources' vector, then the target's.
+    `sources` holds the rows' addresses, the node's own first. At `vectors` is the sources'
+    vector, then the target's.
     """
-    own = dot_row(table + sources[0] * row_bytes, form, vectors + 4 * width, width)
+    own = dot_row(sources[0], form, vectors + 4 * width, width)
     largest, total = np.float32(-np.inf), 0.0
     for k in range(len(sources)):
-        score = own + dot_row(table + sources[k] * row_bytes, form, vectors, width)
+        score = own + dot_row(sources[k], form, vectors, width)
         scores[k] = score if score > 0 else score * slope
         largest = max(largest, scores[k])
     for k in range(len(sources)):

@@ -1,7 +1,6 @@
 """The launcher: checks shapes, keeps the buffers and shares each layer among the threads."""
 
 import platform
-import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -10,14 +9,14 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_name
 from numba import config
 
-from hoplane_engine.arrays import Array, Bytes, Floats, Rows
+from hoplane_engine.arrays import Array, Bytes, Floats, Rows, read_only
 from hoplane_engine.backend import Block
 from hoplane_engine.cpu import formats, target
 from hoplane_engine.cpu.layer import PROGRESS_WORDS, run_layer
 from hoplane_engine.cpu.pool import Helpers, available_cores
 from hoplane_engine.cpu.program import Program, aligned_bytes, assemble
-from hoplane_engine.cpu.sampling import UNSEEN, first_neighbours, renumber, with_loops
-from hoplane_engine.graph import Adjacency
+from hoplane_engine.cpu.sampling import UNSEEN, renumber, with_loops
+from hoplane_engine.graph import Edges
 from hoplane_engine.layers import Layer
 from hoplane_engine.plan import Arithmetic, Sampling
 
@@ -25,7 +24,8 @@ _TABLE_FORMATS = {np.dtype(np.float32): formats.FP32, np.dtype(np.float16): form
 _COST_A_HELPER = 10_000  # steps of the product; less is finished before a thread wakes
 # Large groups read the weights less often; small ones let the threads finish together.
 _GROUPS_A_THREAD = 16
-_UNWEIGHTED = np.empty(0, np.float32)
+_UNWEIGHTED, _NONE_KEPT = np.empty(0, np.float32), np.empty(0, np.int32)
+_NO_ROWS = np.empty((0, 1), np.uint8)
 
 
 class _Workspace(threading.local):
@@ -73,26 +73,30 @@ class CpuBackend:
             for layer, reads, writes in zip(layers, inputs, outputs, strict=True)
         ]
 
-    def sample(self, adjacency: Adjacency, nodes: Rows, sampling: Sampling) -> Block:
-        limit = sys.maxsize if sampling.fanout is None else sampling.fanout
-        block = Block(nodes, *first_neighbours(adjacency.indptr, adjacency.indices, nodes, limit))
-        return with_loops(block, adjacency) if sampling.loops else block
+    def sample(self, edges: Edges, nodes: Rows, sampling: Sampling) -> Block:
+        block = Block(nodes, *edges.first(nodes, sampling.fanout))
+        return with_loops(block, edges) if sampling.loops else block
 
-    def compact(self, block: Block, num_nodes: int) -> tuple[Block, Rows]:
+    def compact(self, block: Block, num_nodes: int, kept: Rows | None = None) -> tuple[Block, Rows]:
         workspace = self._workspace
         if len(workspace.position) < num_nodes:
-            workspace.position = np.full(num_nodes, UNSEEN, np.int32)
-        frontier, own = renumber(block.own, block.sources, workspace.position)
+            workspace.position = np.full(num_nodes + num_nodes // 8, UNSEEN, np.int32)
+        kept = _NONE_KEPT if kept is None else kept
+        frontier, own = renumber(block.own, block.sources, workspace.position, kept)
         return Block(own, *block[1:]), frontier
 
-    def apply(self, layer: Program, inputs: Array, block: Block) -> Bytes:
+    def apply(
+        self, layer: Program, inputs: Array, block: Block, others: Array | None = None
+    ) -> Bytes:
         rows = len(block.own)
         out = self._workspace.output(rows, layer.out_stride)
         progress = np.zeros(PROGRESS_WORDS, np.int64)
-        table = inputs.view(np.uint8)
-        table.flags.writeable = False  # one type, so one compilation, for tables and hidden rows
+        tables = (
+            read_only(inputs.view(np.uint8)),
+            _NO_ROWS if others is None else others.view(np.uint8),
+        )
         edge_weights = block.weights if layer.sampling.loops else _UNWEIGHTED
-        job = (layer.words, layer.weights, table, *block[:3], edge_weights, out, progress)
+        job = (layer.words, layer.weights, *tables, *block[:3], edge_weights, out, progress)
         tiles = rows // target.TILE_ROWS
         share = tiles // (_GROUPS_A_THREAD * self._threads)
         group_rows = min(target.TILE_ROWS * (1 + share), target.MAX_GROUP_ROWS)
@@ -103,7 +107,7 @@ class CpuBackend:
         return out
 
     def spill(self, layer: Program, rows: Bytes) -> Bytes:
-        return rows[:, : layer.out_bytes].copy()
+        return rows[:, : layer.out_bytes]
 
     def fetch(self, layer: Program, rows: Bytes) -> Floats:
         return rows.view(np.float32)[:, : layer.output_width].copy()

@@ -17,14 +17,12 @@ SUM, MAXIMUM, WEIGHTED = range(3)
 _VECTORS_A_PASS = 4
 
 
-@intrinsic(void(*[int64] * 11, float32, float32))
+@intrinsic(void(*[int64] * 9, float32, float32))
 def aggregate_row(
     builder: Builder,
     out: Value,
     out_format: Value,
-    table: Value,
-    table_format: Value,
-    row_bytes: Value,
+    row_format: Value,
     width: Value,
     own: Value,
     sources: Value,
@@ -34,11 +32,11 @@ def aggregate_row(
     own_weight: Value,
     scale: Value,
 ) -> None:
-    """out[:width] = own_weight * own + scale * sum(table[sources[:count]]).
+    """out[:width] = own_weight * own + scale * sum(sources[:count]).
 
     By `mode`, the largest value or the sum by `weights` stands for the sum; with no sources, it
-    is 0. `out`, `table`, `own`, `sources` (int32) and `weights` (fp32) are addresses. No column
-    past `width` is read, and zeros are written from `width` to the next multiple of LANES.
+    is 0. `out`, `own`, `sources`, its entries and `weights` (fp32) are addresses. No column past
+    `width` is read, and zeros are written from `width` to the next multiple of LANES.
     """
     own_weight, scale = splat(builder, own_weight), splat(builder, scale)
     mode = builder.select(builder.icmp_signed(">", count, I64(0)), mode, I64(SUM))
@@ -52,7 +50,7 @@ def aggregate_row(
 
     def sum_columns(form: int, column: Value, vectors: int, mask: Value | None) -> None:
         item_bytes = formats.ITEM_BYTES[form]
-        first, own_first = (offset(builder, row, column, item_bytes) for row in (table, own))
+        own_first = offset(builder, own, column, item_bytes)
 
         def load(start: Value, vector: int) -> Value:
             address = offset(builder, start, vector, LANES * item_bytes)
@@ -62,8 +60,8 @@ def aggregate_row(
             for total in totals[:vectors]:
                 builder.store(FLOATS([-math.inf if way == MAXIMUM else 0.0] * LANES), total)
             with cgutils.for_range(builder, count) as neighbour:
-                source = formats.read(builder, offset(builder, sources, neighbour.index, 4), I32)
-                row = offset(builder, first, builder.sext(source, I64), row_bytes)
+                source = formats.read(builder, offset(builder, sources, neighbour.index, 8), I64)
+                row = offset(builder, source, column, item_bytes)
                 for vector, total in enumerate(totals[:vectors]):
                     joined = join(way, neighbour.index, builder.load(total), load(row, vector))
                     builder.store(joined, total)
@@ -81,7 +79,7 @@ def aggregate_row(
                 index = offset(builder, column, vector, LANES)
                 formats.store(builder, out, index, stored_as, result)
 
-    _over_columns(builder, table_format, width, sum_columns)
+    _over_columns(builder, row_format, width, sum_columns)
 
 
 @intrinsic(float32(*[int64] * 4))

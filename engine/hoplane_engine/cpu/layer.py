@@ -36,11 +36,15 @@ class _Hop(NamedTuple):
     weights: Floats
     table: int
     row_bytes: int
+    others: int
+    other_row_bytes: int
     own: Rows
     offsets: Offsets
     sources: Rows
     edge_weights: Floats
     """One for each edge or, with attention, room for one row's."""
+    addresses: Offsets
+    """Room for those of one row's sources."""
     lines: Offsets
     transposed: int
     wide: Floats
@@ -62,6 +66,7 @@ def run_layer(
     program: Offsets,
     weights: Floats,
     table: Bytes,
+    others: Bytes,
     own: Rows,
     offsets: Offsets,
     sources: Rows,
@@ -74,6 +79,7 @@ def run_layer(
     """Claim `group_rows` rows at a time, a multiple of TILE_ROWS, until none is left.
 
     Row i of `out` comes from table[own[i]] and table[sources[offsets[i]:offsets[i + 1]]].
+    A negative number r stands for others[~r].
     `out` needs room for whole tiles and panels. With `wait`, spin briefly for the other
     threads, and return whether every row is finished.
     """
@@ -83,15 +89,15 @@ def run_layer(
     scratch = np.empty(_MAX_LINES + scratch_bytes // 8, np.int64)
     spare = (_address(scratch) + 8 * _MAX_LINES + CACHE_LINE) & -CACHE_LINE
     filling, filled = spare + group_rows * stride, spare + 2 * group_rows * stride
+    most = 1
+    for row in range(rows):
+        most = max(most, offsets[row + 1] - offsets[row])
     if program[ATTENTION]:
-        most = 0
-        for row in range(rows):
-            most = max(most, offsets[row + 1] - offsets[row])
         edge_weights = np.empty(most, np.float32)
     hop = _Hop(
-        program, weights, _address(table), table.strides[0], own, offsets, sources, edge_weights,
-        scratch, filled + group_rows * stride,
-        np.empty((group_rows, program[WIDE_FLOATS]), np.float32),
+        program, weights, _address(table), table.strides[0], _address(others), others.strides[0],
+        own, offsets, sources, edge_weights, np.empty(most, np.int64), scratch,
+        filled + group_rows * stride, np.empty((group_rows, program[WIDE_FLOATS]), np.float32),
     )  # fmt: skip
 
     done, result = 0, _Group(0, 0, 0, 0, 0)
@@ -123,6 +129,11 @@ def run_layer(
 @helper
 def _address(array: Array) -> int:
     return np.int64(array.ctypes.data)  # type: ignore[return-value]
+
+
+@helper
+def _locate(hop: _Hop, row: int) -> int:
+    return hop.table + row * hop.row_bytes if row >= 0 else hop.others + ~row * hop.other_row_bytes
 
 
 @helper
@@ -191,10 +202,10 @@ def _finish_rows(hop: _Hop, dense: int, rows: int, out: _Group) -> None:
     for row in range(rows):
         run_row_steps(hop.wide[row, :width], steps, hop.program[dense + ROW_STEPS])
         # The row is copied into its format, with the node's input row as a neighbour or without.
+        hop.addresses[0] = _locate(hop, hop.own[min(out.start + row, out.stop - 1)])
         aggregate_row(
-            out.address + row * out.stride, out.form, hop.table, FP32, hop.row_bytes, width,
-            _address(hop.wide) + row * hop.wide.strides[0],
-            _address(hop.own) + 4 * min(out.start + row, out.stop - 1),
+            out.address + row * out.stride, out.form, FP32, width,
+            _address(hop.wide) + row * hop.wide.strides[0], _address(hop.addresses),
             hop.program[dense + RESIDUAL], SUM, 0, 1.0, 1.0,
         )  # fmt: skip
 
@@ -208,7 +219,7 @@ def _list_lines(hop: _Hop, start: int, stop: int) -> int:
     for edge in range(first_edge - (stop - start), hop.offsets[stop]):
         is_own = edge < first_edge
         row = hop.own[stop + edge - first_edge] if is_own else hop.sources[np.uint64(edge)]
-        first = hop.table + row * hop.row_bytes
+        first = _locate(hop, row)
         line = first & -CACHE_LINE
         while line < first + used_bytes:
             if count == _MAX_LINES:
@@ -223,7 +234,6 @@ def _list_lines(hop: _Hop, start: int, stop: int) -> int:
 def _aggregate(hop: _Hop, group: _Group, start: int, stop: int) -> None:
     program = hop.program
     width, form = program[WIDTH], program[TABLE_FORMAT]
-    own_terms = hop.table + program[OWN_COLUMN] * ITEM_BYTES[form]
     if start < stop == group.stop:
         # A tile's spare row repeats the last one: stale memory could hold slow denormals.
         stop += (group.start - stop) % ROW_STEP
@@ -232,20 +242,22 @@ def _aggregate(hop: _Hop, group: _Group, start: int, stop: int) -> None:
         first, degree = hop.offsets[row], hop.offsets[row + 1] - hop.offsets[row]
         scale = 1.0 / max(degree, 1) if program[MEAN] else 1.0
         address = group.address + (slot - group.start) * group.stride
+        own = _locate(hop, hop.own[row]) + program[OWN_COLUMN] * ITEM_BYTES[form]
+        for k in range(degree):
+            hop.addresses[np.uint64(k)] = _locate(hop, hop.sources[np.uint64(first + k)])
         for part in range(program[PARTS]):
             weights, gains = _address(hop.edge_weights) + 4 * first, part * PART_FLOATS
             if program[ATTENTION]:
                 weights = _address(hop.edge_weights)
                 scale = attend(
-                    hop.edge_weights, hop.sources[first : first + degree],
-                    hop.table, form, hop.row_bytes, width,
+                    hop.edge_weights, hop.addresses[:degree], form, width,
                     _address(hop.weights) + 4 * (program[ATTENTION] + 2 * width * part),
                     hop.weights[gains + SLOPE],
                 )  # fmt: skip
             gain = hop.weights[gains + REDUCTION_WEIGHT]
             aggregate_row(
                 address + part * width * ITEM_BYTES[group.form], group.form,
-                hop.table, form, hop.row_bytes, width, own_terms + hop.own[row] * hop.row_bytes,
-                _address(hop.sources) + 4 * first, degree if gain else 0, program[MODE], weights,
+                form, width, own, _address(hop.addresses), degree if gain else 0,
+                program[MODE], weights,
                 hop.weights[gains + OWN_WEIGHT], gain * scale,
             )  # fmt: skip

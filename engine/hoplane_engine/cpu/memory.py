@@ -1,7 +1,8 @@
-"""Prefetches and atomic counters, which numba lacks."""
+"""Prefetches, atomic counters and memcpy, which numba lacks."""
 
 from llvmlite import ir
 from numba import int64, void
+from numba.core import cgutils
 
 from hoplane_engine.cpu.formats import I32, I64, Builder, Value, call
 from hoplane_engine.jit import intrinsic
@@ -20,3 +21,11 @@ prefetch = intrinsic(void(int64))(emit_prefetch)
 def fetch_add(builder: Builder, address: Value, amount: Value) -> Value:
     """Add to the int64 at `address` atomically, and return what it held."""
     return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
+
+
+@intrinsic(void(int64, int64, int64))
+def copy_bytes(builder: Builder, target: Value, source: Value, count: Value) -> None:
+    pointers = (
+        builder.inttoptr(address, ir.IntType(8).as_pointer()) for address in (target, source)
+    )
+    cgutils.raw_memcpy(builder, *pointers, count, 1)

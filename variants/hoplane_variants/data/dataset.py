@@ -28,8 +28,11 @@ class Dataset:
     ids: list[str] | None = None
     """None where they are the row numbers."""
     time: Array | None = None
-    is_undirected: bool = False
-    """Whether each edge stands for its reverse too, unless the user says otherwise."""
+    directed: bool | None = None
+    """Unless the user says otherwise. If False, each edge stands for its reverse too."""
+    graph_version: int = 0
+    masks_are_own: bool = True
+    """False where an earlier build chose them."""
     features_are_guessed: bool = False
     notes: tuple[str, ...] = ()
     """What the reader assumed or left out."""
@@ -53,9 +56,9 @@ def from_arrays(arrays: Mapping[str, Array]) -> Dataset:
     return Dataset(
         x=x,
         schema=Schema(columns=(Column(name="x", kind="list", size=x.shape[1]),)),
-        edge_index=_edges(arrays["edge_index"], len(x)),
+        edge_index=read_edges(arrays["edge_index"], len(x)),
         labels=read_labels(arrays["y"], len(x)) if "y" in arrays else None,
-        masks={name: _mask(name, arrays[name], len(x)) for name in MASKS if name in arrays},
+        masks={name: read_mask(name, arrays[name], len(x)) for name in MASKS if name in arrays},
         notes=(f"Arrays ignored: {ignored}",) if ignored else (),
     )
 
@@ -78,7 +81,7 @@ def _features(x: Array) -> Array:
     return np.ascontiguousarray(x, np.float32 if is_exact else np.float64)
 
 
-def _edges(edge_index: Array, num_nodes: int) -> Array:
+def read_edges(edge_index: Array, num_nodes: int) -> Array:
     if not edge_index.size:
         return np.empty((2, 0), np.int32)
     if edge_index.ndim != 2 or 2 not in edge_index.shape or edge_index.dtype.kind not in "iuf":
@@ -101,7 +104,7 @@ def _edges(edge_index: Array, num_nodes: int) -> Array:
     return np.ascontiguousarray(edge_index, np.int32)
 
 
-def _mask(name: str, mask: Array, num_nodes: int) -> Array:
+def read_mask(name: str, mask: Array, num_nodes: int) -> Array:
     fits = mask.ndim in (1, 2) and len(mask) == num_nodes and mask.size
     if not fits or mask.dtype.kind not in "biuf" or not np.isin(mask, (0, 1)).all():
         raise DataError(

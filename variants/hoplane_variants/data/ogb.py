@@ -50,7 +50,7 @@ def read_ogb(name: str, root: Path) -> Dataset:
             arrays[mask] = np.isin(np.arange(len(arrays["x"])), nodes)
     except (OSError, pa.ArrowException, zipfile.BadZipFile) as error:
         raise DataError(f"cannot load ogb:{name} under {root}: {error}") from error
-    return replace(from_arrays(arrays), is_undirected=layout.undirected)
+    return replace(from_arrays(arrays), directed=False if layout.undirected else None)
 
 
 def _download(short: str, folder: Path) -> None:

@@ -7,9 +7,11 @@ from tokenize import TokenError
 
 import numpy as np
 
+from hoplane_engine import export
 from hoplane_engine.arrays import Array
 from hoplane_variants.data import ogb, pyg
 from hoplane_variants.data.dataset import ARRAYS, Dataset, from_arrays
+from hoplane_variants.data.exported import read_export
 from hoplane_variants.errors import DataError
 
 
@@ -20,13 +22,15 @@ def load(source: str, data_root: Path) -> Dataset:
     if scheme == "ogb":
         return ogb.read_ogb(name, data_root)
     path = Path(source)
+    if (path / export.DESCRIPTION).is_file():
+        return read_export(path / export.DESCRIPTION, _read_npz(path / export.ARRAYS))
     if path.suffix.lower() == ".npz":
         return from_arrays(_read_npz(path))
     if path.suffix.lower() in (".pt", ".pth"):
         return pyg.read_saved(path)
     raise DataError(
         f"cannot tell what {source} is: give a .npz or .pt file, pyg:NAME or ogb:NAME, "
-        "or tables as --nodes FILE --edges FILE"
+        "a folder that `export` wrote, or tables as --nodes FILE --edges FILE"
     )
 
 

@@ -51,7 +51,8 @@ class Split:
 
 def is_own(dataset: Dataset, choice: SplitChoice) -> bool:
     """Whether the user chose the validation nodes."""
-    return "val_mask" in dataset.masks and dataset.time is None and not isinstance(choice, tuple)
+    has_masks = "val_mask" in dataset.masks and dataset.masks_are_own
+    return has_masks and dataset.time is None and not isinstance(choice, tuple)
 
 
 def make_split(dataset: Dataset, choice: SplitChoice, seed: int, pretrained: bool = False) -> Split:

@@ -81,13 +81,13 @@ def put_sparse(
         if fit := trainer.attempt(choice.name, table, Psgnn(choice.target, *pace, guidance)):
             name, columns = f"{trainer.arch}-{choice.name}", fit.extras["columns"]
             tables = {p: table.write(writer, name, columns, p) for p in settings.precision}
-            sparsity = _put_graph(writer, name, fit)
+            sparsity = _put_graph(writer, name, fit, data.edges.directed)
             variants += put_variants(writer, name, fit.lowered, len(columns), tables, sparsity)
     return variants
 
 
-def _put_graph(writer: BundleWriter, name: str, fit: Fit) -> Sparsity:
-    writer.put_adjacency(name, Adjacency(fit.extras["indptr"], fit.extras["indices"]))
+def _put_graph(writer: BundleWriter, name: str, fit: Fit, directed: bool) -> Sparsity:
+    writer.put_adjacency(name, Adjacency(fit.extras["indptr"], fit.extras["indices"]), directed)
     writer.put_array(predictions := layout.edge_predictions(name), fit.extras["predictions"])
     graph, weights, cutoff = fit.extras["figures"].tolist()
     return Sparsity(graph=graph, weights=weights, predictions=predictions, cutoff=cutoff)

@@ -70,7 +70,7 @@ def read_tables(options: TableOptions, needs_labels: bool = True) -> Dataset:
         masks=masks,
         ids=table.ids.to_pylist() if table.key else None,
         time=targets.read_time(time_field) if time_field else None,
-        is_undirected=True,
+        directed=False,
         features_are_guessed=not named_features,
         notes=tuple(notes),
     )

@@ -1,0 +1,1 @@
+"""A model's updates: one ordered, durable log, which every worker lays over its bundle."""

@@ -1,0 +1,88 @@
+"""Keeps a served graph up with its log, through any failure of the store."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from hoplane_client.errors import Unavailable
+from hoplane_engine.engine import Engine
+from hoplane_engine.errors import StateError
+from hoplane_engine.live.changes import Changes
+from hoplane_server.state.log import Log, LogUnavailableError
+from hoplane_server.state.replica import Replica
+
+T = TypeVar("T")
+
+_POLL_SECONDS, _FAILED_POLL_SECONDS = 0.02, 0.25
+_WAIT_SECONDS = 1.0
+
+logger = logging.getLogger("uvicorn.error")
+
+
+class Follower:
+    def __init__(self, name: str, engine: Engine, log: Log) -> None:
+        """Returns with the graph at the log's head, or raises why it is not."""
+        self._name, self._engine = name, engine
+        self.replica = Replica(log, engine.bundle.manifest, engine.graph, self._apply)
+        self.replica.catch_up()
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="hoplane-update")
+        self._is_wanted, self._is_failing = threading.Event(), False
+        threading.Thread(target=self._follow, name="hoplane-follow", daemon=True).start()
+
+    @property
+    def staleness(self) -> float:
+        return time.monotonic() - self.replica.current_at
+
+    async def write(self, work: Callable[[], T]) -> T:
+        """Updates run in turn, off the event loop."""
+        try:
+            if self._is_failing and self.staleness > _WAIT_SECONDS:  # no queue behind a dead store
+                raise LogUnavailableError
+            return await asyncio.get_running_loop().run_in_executor(self._writer, work)
+        except (LogUnavailableError, StateError) as error:
+            if str(error):
+                logger.warning("An update of %s failed: %s", self._name, error)
+            raise Unavailable(
+                "updates cannot be stored now; the server's log has the cause. "
+                "Send this one again, with the same Idempotency-Key"
+            ) from None
+
+    async def reach(self, version: int) -> None:
+        graph, deadline = self._engine.graph, time.monotonic() + _WAIT_SECONDS
+        self._is_wanted.set()
+        while graph.version < version:
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    f"this replica is at graph version {graph.version}, not {version}"
+                )
+            await asyncio.sleep(0.001)
+
+    def _follow(self) -> None:
+        while True:
+            self._is_wanted.wait(_FAILED_POLL_SECONDS if self._is_failing else _POLL_SECONDS)
+            self._is_wanted.clear()
+            try:
+                self.replica.catch_up()
+            except Exception as error:  # whatever it was, the next poll may succeed
+                if not self._is_failing:
+                    logger.error("%s no longer follows its updates: %s", self._name, error)
+                self._is_failing = True
+            else:
+                if self._is_failing:
+                    logger.info("%s follows its updates again", self._name)
+                self._is_failing = False
+
+    def _apply(self, changes: Changes) -> None:
+        try:
+            self._engine.apply(changes)
+        except StateError:
+            raise
+        except Exception:
+            # Half a graph would give wrong answers. The log is whole, so a restart mends it.
+            logger.exception("%s could not apply an update, and must restart", self._name)
+            os._exit(1)
