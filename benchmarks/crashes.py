@@ -85,7 +85,7 @@ def trial(bundle: Path, folder: Path, kills: int, with_redis: bool) -> Tally:
             writer.result()
 
         graph = LiveGraph(built)
-        Replica(store.log("m"), built.manifest, graph, graph.apply).catch_up()
+        Replica(store, "m", built.manifest, graph, graph.apply).catch_up()
         asked = {"variant": built.manifest.variants[0].name, "outputs": ["logits"]}
         first, second = (
             c.predict(range(50), min_graph_version=graph.version, **asked) for c in clients

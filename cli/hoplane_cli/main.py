@@ -165,15 +165,13 @@ def export(
     from hoplane_server.state.store import Store
 
     ((name, path),) = name_bundles([bundle]).items()
-    log = Store(
-        folder=state_dir, redis_url=redis_url, redis_assume_durable=redis_assume_durable
-    ).log(name)
+    store = Store(folder=state_dir, redis_url=redis_url, redis_assume_durable=redis_assume_durable)
     graph = LiveGraph(built := Bundle.open(path))
-    Replica(log, built.manifest, graph, graph.apply).catch_up()
+    (replica := Replica(store, name, built.manifest, graph, graph.apply)).catch_up()
     write_export(built, graph, out)
     ConsoleProgress().say(
         f"Wrote {graph.nodes.count:,} nodes at graph version {graph.version} to {out}: the bundle, "
-        f"and {graph.version - built.manifest.graph_version:,} updates from {log.place}"
+        f"and {graph.version - built.manifest.graph_version:,} updates from {replica.log.place}"
     )
 
 

@@ -6,7 +6,6 @@ An id is its text, so `17` and `"17"` name one node, and `"017"` another.
 import re
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -83,9 +82,8 @@ class RowIds:
     def find(self, ids: Sequence[NodeId]) -> Rows:
         """The row of each canonical id, or MISSING."""
         count = self._count
-        with suppress(TypeError, ValueError):  # text among them, or none at all
-            if max(ids) < count:  # type: ignore[operator]
-                return np.array(ids, np.int32)
+        if str not in map(type, ids) and max(ids, default=0) < count:  # type: ignore[operator]
+            return np.array(ids, np.int32)
         return np.array([n if isinstance(n, int) and n < count else MISSING for n in ids], np.int32)
 
     def all(self) -> list[NodeId]:

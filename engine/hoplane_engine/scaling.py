@@ -7,6 +7,7 @@ import numpy as np
 from hoplane_engine.arrays import Array, Floats
 
 _LINEAR_RANGE = 4.0
+_LARGEST = np.finfo(np.float64).max
 _MAX_RMS = 2.0
 _RESIDUE = 1e-6
 _TIGHT_CLUSTER = 50
@@ -57,9 +58,9 @@ class Scaling(NamedTuple):
             z: Array = x.take(self.features, axis=1) - self.centre
             z /= self.scale
         z[np.isnan(z)] = 0
-        far = np.abs(z) > self.linear_range
-        limit, beyond = np.broadcast_to(self.linear_range, z.shape)[far], np.nan_to_num(z[far])
-        z[far] = np.sign(beyond) * (limit + np.log1p(np.abs(beyond) - limit))
+        if (far := np.abs(z) > self.linear_range).any():
+            limit, beyond = self.linear_range[far.nonzero()[1]], z[far].clip(-_LARGEST, _LARGEST)
+            z[far] = np.sign(beyond) * (limit + np.log1p(np.abs(beyond) - limit))
         z *= self.gain
         return z.astype(np.float32)
 

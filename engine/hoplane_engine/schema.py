@@ -3,6 +3,7 @@
 import math
 import reprlib
 import unicodedata
+from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -109,9 +110,9 @@ class Schema(Record):
         values = self._flatten(features) if isinstance(features, Mapping) else features
         if len(values) != len(self._cells):
             raise FeatureError(f"a node has {len(self._cells)} feature values, not {len(values)}")
-        if not self._categories and set(map(type, values)) <= {float, int}:
-            with suppress(OverflowError):
-                if np.isfinite(raw := np.array(values, np.float64)).all():
+        if not self._categories:
+            with suppress(TypeError, OverflowError):  # each value is then read by its column
+                if np.isfinite(raw := np.frombuffer(array("d", list(values)))).all():
                     return raw, []
         raw = np.array(
             [column.read(v) for column, v in zip(self._cells, values, strict=True)], float

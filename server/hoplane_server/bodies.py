@@ -1,8 +1,10 @@
 """Request bodies: read within their limit, and refused with the cause."""
 
 import reprlib
+from contextlib import suppress
 from typing import TypeVar
 
+import orjson
 from pydantic import ValidationError
 from starlette.types import Receive
 
@@ -31,6 +33,8 @@ async def read_body(receive: Receive, declared_length: bytes | str | None, limit
 
 
 def parse(kind: type[Body], body: bytes) -> Body:
+    with suppress(ValueError):  # orjson is quicker, but only pydantic can say where a NaN is
+        return kind.model_validate(orjson.loads(body))
     try:
         return kind.model_validate_json(body)
     except ValidationError as error:

@@ -181,7 +181,7 @@ def _app(
     service = Service(Metrics(shared_metrics))
     for name, engine in engines.items():
         rehearse(engine)
-        service.add(name, engine, latency[name], store.log(name))
+        service.add(name, engine, latency[name], store)
     app = create_app(service)
     gc.collect()
     gc.freeze()  # a full collection over the imported modules would stall requests

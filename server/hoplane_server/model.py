@@ -30,7 +30,7 @@ from hoplane_server.bodies import parse
 from hoplane_server.metrics import Metrics
 from hoplane_server.router import Route, Router
 from hoplane_server.state.follower import Follower
-from hoplane_server.state.log import Log
+from hoplane_server.state.store import Store
 
 _REFUSALS = {
     UnknownNodeError: errors.UnknownNode,
@@ -50,7 +50,7 @@ class Model:
         name: str,
         engine: Engine,
         latency: Latency,
-        log: Log,
+        store: Store,
         metrics: Metrics,
         executor: Executor,
     ) -> None:
@@ -62,7 +62,7 @@ class Model:
         self._later_nodes_router = Router(*dense) if dense else None
         self._slowest = max(self._report.variants, key=lambda profile: profile.estimate_ms(1))
         self._batcher = Batcher(self._run, executor, engine.reading)
-        self._follower = Follower(name, engine, log)
+        self._follower = Follower(name, engine, store)
 
     def describe(self) -> ModelReport:
         graph = self._engine.graph

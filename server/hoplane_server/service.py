@@ -8,7 +8,7 @@ from hoplane_engine.engine import Engine
 from hoplane_profiler.latency import Latency
 from hoplane_server.metrics import Metrics
 from hoplane_server.model import Model
-from hoplane_server.state.log import Log
+from hoplane_server.state.store import Store
 
 
 class Service:
@@ -18,8 +18,8 @@ class Service:
         # One thread for all models: the engine's own pool already fills the cores.
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="hoplane-batch")
 
-    def add(self, name: str, engine: Engine, latency: Latency, log: Log) -> None:
-        self.models[name] = Model(name, engine, latency, log, self.metrics, self._executor)
+    def add(self, name: str, engine: Engine, latency: Latency, store: Store) -> None:
+        self.models[name] = Model(name, engine, latency, store, self.metrics, self._executor)
 
     def model(self, name: str) -> Model:
         if name not in self.models:

@@ -1,6 +1,5 @@
 """After any sequence of updates, every way of reaching an answer gives the same one, to the bit."""
 
-from pathlib import Path
 from tempfile import mkdtemp
 
 import numpy as np
@@ -25,7 +24,8 @@ from hoplane_engine.live.update import Update
 from hoplane_engine.node_ids import digests
 from hoplane_engine.reuse.budget import Budget
 from hoplane_server.state.replica import Replica
-from hoplane_server.state.sqlite_log import SqliteLog
+from hoplane_server.state.snapshot import take_snapshot
+from hoplane_server.state.store import Store
 from hoplane_variants.architectures import ARCHITECTURES
 from tests.support import build, small_graph
 
@@ -91,14 +91,14 @@ def machine(bundle, x, folder):
     class Histories(RuleBasedStateMachine):
         @initialize(megabytes=st.sampled_from([64, 0.07, 0.3]))
         def start(self, megabytes):
-            self.log, self.plain = SqliteLog(Path(mkdtemp(dir=folder)), "m"), PlainGraph(bundle, x)
+            self.store, self.plain = Store(folder=mkdtemp(dir=folder)), PlainGraph(bundle, x)
             self.budget = Budget(megabytes)
             self.reusing, self.writer = self.open(self.budget)
             self.lagging, self.follower = self.open()
 
         def open(self, budget=None):
             engine = Engine(bundle, BACKEND, budget)
-            replica = Replica(self.log, bundle.manifest, engine.graph, engine.apply)
+            replica = Replica(self.store, "m", bundle.manifest, engine.graph, engine.apply)
             replica.catch_up()
             return engine, replica
 
@@ -129,7 +129,7 @@ def machine(bundle, x, folder):
 
         @rule()
         def snapshot(self):
-            self.writer.compact()
+            take_snapshot(self.writer.log)
 
         @rule()
         def restart_and_follow(self):

@@ -17,6 +17,7 @@ from hoplane_engine.export import write_export
 from hoplane_engine.live.update import Update
 from hoplane_server.state import log, replica, sqlite_log
 from hoplane_server.state.replica import Replica
+from hoplane_server.state.snapshot import take_snapshot
 from hoplane_server.state.store import Store
 from hoplane_variants.data.sources import load
 from tests.support import build, redis_server, small_graph, wait_for
@@ -26,7 +27,7 @@ ROW = [1.0] * 24
 
 def join(store, bundle, name="m"):
     engine = Engine(bundle, CpuBackend(1))
-    member = Replica(store.log(name), bundle.manifest, engine.graph, engine.apply)
+    member = Replica(store, name, bundle.manifest, engine.graph, engine.apply)
     member.catch_up()
     return (
         engine,
@@ -71,7 +72,7 @@ def test_a_retry_is_not_applied_again_after_other_writes_and_a_snapshot(store, s
     first = write("k", add_edges=[(1, 299)])
     assert (first.graph_version, first.added_edges) == (1, 1)
     write(remove_nodes=[1])
-    member.compact()
+    take_snapshot(member.log)
     assert other("k", add_edges=[(1, 299)]) == first
     with pytest.raises(KeyReused):
         other("k", add_edges=[(2, 299)])
@@ -91,15 +92,16 @@ def test_snapshots_bound_the_log_and_a_replica_far_behind_recovers(store, shop, 
     monkeypatch.setattr(replica, "SMALLEST_TAIL", 50_000)
     monkeypatch.setattr(log, "SNAPSHOT_PART_BYTES", 1_000)
     (engine, write, member), (behind, _, follower) = join(store, shop), join(store, shop)
-    for step in range(200):
+    for step in range(45):
         write(
             upsert_nodes=[{"id": f"n{step % 9}", "features": [step] * 24}], remove_nodes=[step % 5]
         )
         if step == 2:
             follower.catch_up()
-        wait_for(lambda: not member._compacting.locked())
-    page = store.log("m").read(after=0)
-    assert len(page.entries) < 12
+        wait_for(lambda: not member.is_taking_snapshot)
+    assert len(member.log.read(after=0).entries) < 12
+    take_snapshot(member.log)  # this one in several parts
+    page = member.log.read(after=0)
     assert 1_000 < len(page.snapshot) < 4_000
     follower.catch_up()
     assert contents(behind) == contents(engine) == contents(join(store, shop)[0])
@@ -118,7 +120,7 @@ def test_a_rebuilt_bundle_and_the_old_one_give_one_graph(store, shop, tmp_path, 
     rebuilt = build(load(str(tmp_path / "export"), tmp_path), tmp_path / "next")
     assert (rebuilt.manifest.graph_version, rebuilt.manifest.num_nodes) == (2, 300)
     if with_snapshot:
-        member.compact()
+        take_snapshot(member.log)
     newer, write_newer, _ = join(store, rebuilt)
     assert contents(newer) == contents(engine)
     assert write_newer(add_edges=[(8, "a")], remove_nodes=[12]).graph_version == 4

@@ -1,5 +1,6 @@
 """Nodes and edges that exist for one prediction. The graph itself is only read."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,7 @@ from hoplane_engine.jit import kernel
 from hoplane_engine.live.graph import LiveGraph, Wiring
 from hoplane_engine.live.merging import add_to_samples
 from hoplane_engine.live.update import GivenNodes, Pairs, flatten, read_nodes
-from hoplane_engine.node_ids import MISSING, Nodes, canonical, digests, unknown
+from hoplane_engine.node_ids import MISSING, NodeId, Nodes, canonical, digests, unknown
 
 
 class Patch:
@@ -22,25 +23,32 @@ class Patch:
     ) -> None:
         self._graph, written = graph, read_nodes(graph, new_nodes, "new_nodes")
         self._raw = np.array([raw for raw, _ in written.values()])
-        ends = flatten(new_edges)
-        given = len(ends)
-        for node in new_nodes:
-            neighbours = canonical([*node.get("neighbors", ()), node["id"]])
-            pairs = neighbours[-1:] * (2 * len(neighbours) - 2)
-            pairs[::2] = neighbours[:-1]
-            ends += pairs
-        ids = [*written, *ends, *canonical(nodes)]
-        rows = graph.nodes.find(ids).tolist()
-        new = [node for node, row in zip(written, rows, strict=False) if row == MISSING]
-        new_rows = dict(zip(new, range(len(graph.nodes.keys), MAX_NODES), strict=False))
-        rows = [new_rows.get(node, row) for node, row in zip(ids, rows, strict=True)]
-        if MISSING in rows:
-            at = rows.index(MISSING) - len(written)
-            place = f"new_edges[{at // 2}]: " if at < given else "neighbors: " * (at < len(ends))
-            raise unknown(ids[at + len(written)], place)
-        found, self._new_keys = np.array(rows, np.int32), read_only(digests(new)[0].copy())
-        self._written, self.n_id = found[: len(written)], found[len(written) + len(ends) :]
-        self._ends = found[len(written) : len(written) + len(ends)].reshape(-1, 2)
+        stored = dict(zip(written, graph.nodes.find(list(written)).tolist(), strict=True))
+        new = [node for node, row in stored.items() if row == MISSING]
+        self._rows = stored | dict(zip(new, range(len(graph.nodes.keys), MAX_NODES), strict=False))
+        self._written = np.array(list(self._rows.values()), np.int32)
+        self._new_keys = read_only(digests(new)[0].copy())
+        ends = (
+            [self._find(flatten(new_edges), lambda at: f"new_edges[{at // 2}]: ")]
+            if len(new_edges)
+            else []
+        )
+        for node, target in zip(
+            new_nodes, canonical([node["id"] for node in new_nodes]), strict=True
+        ):
+            sources = self._find(canonical(node.get("neighbors", ())), lambda _: "neighbors: ")
+            ends.append(np.full(2 * len(sources), self._rows[target], np.int32))
+            ends[-1][::2] = sources
+        self._ends = np.concatenate(ends).reshape(-1, 2)
+        self.n_id = self._find(canonical(nodes), lambda _: "")
+
+    def _find(self, ids: list[NodeId], place: Callable[[int], str]) -> Rows:
+        rows = self._graph.nodes.find(ids)
+        for at in (rows == MISSING).nonzero()[0].tolist():
+            if ids[at] not in self._rows:
+                raise unknown(ids[at], place(at))
+            rows[at] = self._rows[ids[at]]
+        return rows
 
     def edges(self, wiring: Wiring) -> "_PatchedEdges":
         ends = self._ends
@@ -109,12 +117,17 @@ def _raised(degrees: Rows, nodes: Rows, gaining: Rows) -> Rows:
 
 @kernel
 def _redirect(own: Rows, sources: Rows, written: Rows, places: Rows) -> tuple[Rows, Rows, Rows]:
-    rows, others = np.concatenate((own, sources)), {node: i for i, node in enumerate(written)}
-    slots = np.empty(len(rows), np.int32)
+    rows, order = np.concatenate((own, sources)), np.argsort(written)
+    ordered, slots = written[order], np.empty(len(own) + len(sources), np.int32)
+    copied, count = np.empty(len(rows), np.int64), 0
     for i, node in enumerate(rows):
-        if node not in others and node < len(places) and places[node] < 0:
-            slots[len(others) - len(written)] = ~places[node]
-            others[node] = len(others)
-        if node in others:
-            rows[i] = ~others[node]
-    return rows[: len(own)], rows[len(own) :], slots[: len(others) - len(written)]
+        at = np.searchsorted(ordered, node)
+        if at < len(ordered) and ordered[at] == node:
+            rows[i] = ~order[at]
+        elif node < len(places) and places[node] < 0:
+            copied[count], slots[count] = i, ~places[node]
+            count += 1
+    distinct = np.unique(slots[:count]) if count else slots[:0]
+    for k in range(count):
+        rows[copied[k]] = ~(len(written) + np.searchsorted(distinct, slots[k]))
+    return rows[: len(own)], rows[len(own) :], distinct

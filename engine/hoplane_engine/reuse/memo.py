@@ -51,8 +51,11 @@ class Memo:
         logits = found.view(np.float32)
         if len(missing):
             nodes = n_id.take(missing)
-            logits[missing] = fresh = compute(nodes)
+            fresh = compute(nodes)
             self._stores[-1].offer(nodes, fresh.view(np.uint8))
+            if len(missing) == len(n_id):
+                return fresh
+            logits[missing] = fresh
         return logits
 
     def give_up(self) -> bool:

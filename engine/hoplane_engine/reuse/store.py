@@ -6,7 +6,7 @@ import numpy as np
 
 from hoplane_engine.arrays import Array, Bytes, Rows
 from hoplane_engine.cpu.memory import copy_bytes
-from hoplane_engine.jit import kernel
+from hoplane_engine.jit import helper, kernel
 from hoplane_engine.reuse.budget import Budget
 
 # A node's state is ~slot if its row is kept, STALE + slot if an update has reached that row, or:
@@ -14,6 +14,7 @@ UNKNOWN, WATCHED, STALE = range(3)
 """WATCHED is a row that was computed but is not kept. Kept rows of later layers may rest on it."""
 
 _FILLED, _HAND = range(2)
+_FIRST_SLOTS = 1_024
 
 
 class RowStore:
@@ -30,13 +31,22 @@ class RowStore:
         return int(self._counters[_FILLED])
 
     def offer(self, nodes: Rows, rows: Bytes) -> None:
-        if self._slots < min(self.filled + len(nodes), len(self.states)):
-            self._grow(
-                len(nodes) if self._eager else int(np.count_nonzero(self.states.take(nodes))),
-                rows.shape[1],
+        """With no slot free, ask the budget for more, and only then take the oldest."""
+        done, evicts = 0, False
+        while done < len(nodes):
+            owners = self._owners[: self._slots]
+            done = _keep(
+                self.states,
+                self.rows,
+                owners,
+                self._counters,
+                nodes,
+                rows,
+                done,
+                self._eager,
+                evicts,
             )
-        owners = self._owners[: self._slots]
-        _keep(self.states, self.rows, owners, self._counters, nodes, rows, self._eager)
+            evicts = done < len(nodes) and not self._grow(rows.shape[1])
 
     def look_up(self, nodes: Rows, row_bytes: int) -> tuple[Bytes, Rows]:
         """A copy of the nodes' rows, and the positions among them that are not filled in."""
@@ -65,42 +75,51 @@ class RowStore:
         self._owners: Rows = np.empty(0, np.int32)
         self._counters, self._slots = np.zeros(2, np.int64), 0
 
-    def _grow(self, more: int, row_bytes: int) -> None:
-        if self.filled + more <= self._slots:
-            return
-        slot_bytes = row_bytes + self._owners.itemsize
+    def _grow(self, row_bytes: int) -> bool:
+        slot_bytes, before = row_bytes + self._owners.itemsize, self._slots
         if not len(self.rows):  # the system gives a page its memory when it is first written
             most = min(len(self.states), self._budget.total // slot_bytes)
             self.rows, self._owners = (
                 np.empty((most, row_bytes), np.uint8),
                 np.empty(most, np.int32),
             )
-        wanted = min((self.filled + more) * 5 // 4 + 256, len(self.rows))
+        wanted = min(before + max(before // 4, _FIRST_SLOTS), len(self.rows))
         self._slots = self._budget.claim(self, wanted * slot_bytes) // slot_bytes
+        return self._slots > before
 
 
 @kernel
 def _keep(
-    states: Rows, kept: Bytes, owners: Rows, counters: Array, nodes: Rows, rows: Bytes, eager: bool
-) -> None:
-    for i in range(len(nodes)):
+    states: Rows, kept: Bytes, owners: Rows, counters: Array,
+    nodes: Rows, rows: Bytes, start: int, eager: bool, evicts: bool,
+) -> int:  # fmt: skip
+    """Return how far it got: unless it `evicts`, up to the first row that finds no slot."""
+    for i in range(start, len(nodes)):
         state = states[nodes[i]]
         if state < 0:
             continue
         if state >= STALE:
             slot = state - STALE
-        elif not len(owners) or (state == UNKNOWN and not eager):
+        elif (state == UNKNOWN and not eager) or (evicts and not len(owners)):
             states[nodes[i]] = WATCHED
             continue
         elif counters[_FILLED] < len(owners):
             slot = counters[_FILLED]
             counters[_FILLED] += 1
-        else:
+        elif evicts:
             slot = counters[_HAND]
             counters[_HAND] = (slot + 1) % len(owners)
             states[owners[slot]] = WATCHED if states[owners[slot]] < 0 else UNKNOWN
+        else:
+            return i
         states[nodes[i]], owners[slot] = ~slot, nodes[i]
-        copy_bytes(kept[slot].ctypes.data, rows[i].ctypes.data, kept.shape[1])
+        copy_bytes(_address(kept, slot), _address(rows, i), kept.shape[1])
+    return len(nodes)
+
+
+@helper
+def _address(rows: Bytes, row: int) -> int:
+    return np.int64(rows.ctypes.data) + row * rows.strides[0]  # type: ignore[return-value]
 
 
 @kernel
@@ -109,7 +128,7 @@ def _fill(states: Rows, kept: Bytes, nodes: Rows, found: Bytes) -> Rows:
     for i in range(len(nodes)):
         state = states[nodes[i]]
         if state < 0:
-            copy_bytes(found[i].ctypes.data, kept[~state].ctypes.data, kept.shape[1])
+            copy_bytes(_address(found, i), _address(kept, ~state), kept.shape[1])
         else:
             missing[count] = i
             count += 1

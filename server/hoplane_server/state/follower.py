@@ -13,8 +13,9 @@ from hoplane_client.errors import Unavailable
 from hoplane_engine.engine import Engine
 from hoplane_engine.errors import StateError
 from hoplane_engine.live.changes import Changes
-from hoplane_server.state.log import Log, LogUnavailableError
+from hoplane_server.state.log import LogUnavailableError
 from hoplane_server.state.replica import Replica
+from hoplane_server.state.store import Store
 
 T = TypeVar("T")
 
@@ -25,10 +26,10 @@ logger = logging.getLogger("uvicorn.error")
 
 
 class Follower:
-    def __init__(self, name: str, engine: Engine, log: Log) -> None:
+    def __init__(self, name: str, engine: Engine, store: Store) -> None:
         """Returns with the graph at the log's head, or raises why it is not."""
         self._name, self._engine = name, engine
-        self.replica = Replica(log, engine.bundle.manifest, engine.graph, self._apply)
+        self.replica = Replica(store, name, engine.bundle.manifest, engine.graph, self._apply)
         self.replica.catch_up()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="hoplane-update")
         self._is_wanted, self._is_failing = threading.Event(), False
