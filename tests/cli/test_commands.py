@@ -8,7 +8,7 @@ import pytest
 
 from hoplane_client import Client
 from hoplane_engine.bundle import Bundle
-from tests.support import HOPLANE, free_port, hoplane, running, serving, small_graph, wait_for
+from tests.support import HOPLANE, ROOT, free_port, hoplane, running, serving, small_graph, wait_for
 
 
 def test_pubmed_from_build_to_curl_and_the_sdk(pyg_root, tmp_path):
@@ -24,6 +24,9 @@ def test_pubmed_from_build_to_curl_and_the_sdk(pyg_root, tmp_path):
         answer = client.predict([17, 42], tolerance="balanced")
         assert by_curl == answer.model_dump(exclude_none=True)
         assert client.report().model_dump(mode="json").items() >= report.items()
+        example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/live.md").read_text(), re.S)[0]
+        exec(example.replace("http://127.0.0.1:8000", url), {})
+        assert client.report().graph_version == 2
 
 
 def test_the_demo_gives_looser_tiers_narrower_variants_and_cleans_up(tmp_path, monkeypatch):

@@ -273,3 +273,11 @@ def test_add_refuses_what_would_break_the_promise(data, tmp_path):
         with pytest.raises(HoplaneError, match=cause):
             add(columns, **options)
     assert len(add("0,1", held_out=True, progress=Transcript()).manifest.variants) == 5
+
+
+def test_later_features_that_the_build_would_refuse_are_refused(data, tmp_path):
+    hoplane_variants.build(data, tmp_path / "b", trained(GCN, data, steps=1)[0], prune="1")
+    engine = Engine.open(tmp_path / "b")
+    for value, cause in ((None, "takes no null"), (1e9, "times the largest that the build saw")):
+        with pytest.raises(HoplaneError, match=cause):
+            engine.update(upsert_nodes=[{"id": 1, "features": [value] * 24}])
