@@ -168,7 +168,7 @@ def export(
     store = Store(folder=state_dir, redis_url=redis_url, redis_assume_durable=redis_assume_durable)
     graph = LiveGraph(built := Bundle.open(path))
     (replica := Replica(store, name, built.manifest, graph, graph.apply)).catch_up()
-    write_export(built, graph, out)
+    write_export(built, graph, replica.log_id, out)
     ConsoleProgress().say(
         f"Wrote {graph.nodes.count:,} nodes at graph version {graph.version} to {out}: the bundle, "
         f"and {graph.version - built.manifest.graph_version:,} updates from {replica.log.place}"

@@ -17,6 +17,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from hoplane_client.errors import (
     ApiError,
     ConnectionFailed,
+    HoplaneClientError,
     InvalidRequest,
     Timeout,
     UnexpectedResponse,
@@ -87,11 +88,11 @@ class Calls:
         add_edges: Edges,
         remove_edges: Edges,
         remove_nodes: Nodes,
-        key: str | None,
+        key: str,
         model: str | None,
     ) -> httpx.Request:
         headers = {"Content-Type": "application/json"}
-        headers[KEY_HEADER] = uuid.uuid4().hex if key is None else quote(key, safe=_PRINTABLE)
+        headers[KEY_HEADER] = quote(key, safe=_PRINTABLE)
         body = _json(
             upsert_nodes=upsert_nodes,
             add_edges=add_edges,
@@ -156,6 +157,16 @@ def _ids(nodes: Any) -> list[int | str]:
         return [node if isinstance(node, int | str) else operator.index(node) for node in listed]
     except TypeError as error:
         raise InvalidRequest(f"nodes must be a list of whole numbers or text: {error}") from None
+
+
+@contextmanager
+def update_key(given: str | None) -> Iterator[str]:
+    key = given or uuid.uuid4().hex
+    try:
+        yield key
+    except HoplaneClientError as error:
+        error.idempotency_key = key
+        raise
 
 
 @contextmanager

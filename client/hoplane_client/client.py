@@ -15,6 +15,7 @@ from hoplane_client.calls import (
     Tolerance,
     parse,
     transport_errors,
+    update_key,
 )
 from hoplane_client.errors import ConnectionFailed, Timeout
 from hoplane_client.schemas import (
@@ -73,10 +74,11 @@ class Client:
         model: str | None = None,
     ) -> UpdateResult:
         """Change the graph, all or nothing. This client's later predictions see the change."""
-        request = self._calls.update(
-            upsert_nodes, add_edges, remove_edges, remove_nodes, idempotency_key, model
-        )
-        return self._calls.updated(self._send(request), model)
+        with update_key(idempotency_key) as key:
+            request = self._calls.update(
+                upsert_nodes, add_edges, remove_edges, remove_nodes, key, model
+            )
+            return self._calls.updated(self._send(request), model)
 
     def report(self, model: str | None = None) -> ModelReport:
         return parse(self._send(self._calls.report(model)), ModelReport)
@@ -145,10 +147,11 @@ class AsyncClient:
         idempotency_key: str | None = None,
         model: str | None = None,
     ) -> UpdateResult:
-        request = self._calls.update(
-            upsert_nodes, add_edges, remove_edges, remove_nodes, idempotency_key, model
-        )
-        return self._calls.updated(await self._send(request), model)
+        with update_key(idempotency_key) as key:
+            request = self._calls.update(
+                upsert_nodes, add_edges, remove_edges, remove_nodes, key, model
+            )
+            return self._calls.updated(await self._send(request), model)
 
     async def report(self, model: str | None = None) -> ModelReport:
         return parse(await self._send(self._calls.report(model)), ModelReport)

@@ -6,6 +6,9 @@ from typing import ClassVar
 class HoplaneClientError(Exception):
     """The base of every failure of a call."""
 
+    idempotency_key: str | None = None
+    """If the call was an update: the key to send it again with."""
+
 
 class ConnectionFailed(HoplaneClientError):
     """The server could not be reached, or the connection broke."""

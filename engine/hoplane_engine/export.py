@@ -24,6 +24,7 @@ class Export(Record):
 
     format_version: Literal[1] = 1
     graph_version: NonNegativeInt
+    log_id: str | None
     directed: bool
     inputs: Schema
     classes: tuple[Label, ...]
@@ -32,7 +33,7 @@ class Export(Record):
     """None where they are the row numbers."""
 
 
-def write_export(bundle: Bundle, graph: LiveGraph, out: Path) -> None:
+def write_export(bundle: Bundle, graph: LiveGraph, log_id: str | None, out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise HoplaneError(f"{out} exists already; give --out a new or empty folder")
     manifest, (ids, rows) = bundle.manifest, graph.nodes.listed()
@@ -44,6 +45,7 @@ def write_export(bundle: Bundle, graph: LiveGraph, out: Path) -> None:
     names = list(map(str, ids))
     description = Export(
         graph_version=graph.version,
+        log_id=log_id,
         directed=graph.directed,
         inputs=schema,
         classes=manifest.task.classes,

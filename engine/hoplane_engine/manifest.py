@@ -56,6 +56,8 @@ class Manifest(Record):
     num_edges: NonNegativeInt
     directed: bool
     graph_version: NonNegativeInt = 0
+    log_id: str | None = None
+    """The log whose updates the graph holds, if it came from an export."""
     inputs: Schema
     task: Task
     reference: str | None = None

@@ -37,6 +37,7 @@ _REFUSALS = {
     FeatureError: errors.InvalidFeatures,
     UpdateError: errors.InvalidRequest,
 }
+_NEW_NODE_MS = 0.3  # to read hundreds of features by name
 _NEW_ITEMS_A_NODE = 20  # a new edge costs about as much as a sampled one
 
 
@@ -83,7 +84,7 @@ class Model:
     async def update(self, body: bytes, key: str) -> UpdateResult:
         def store() -> UpdateResult:
             request = parse(UpdateRequest, body)
-            digest = xxh3_128_hexdigest(request.model_dump_json().encode()) if key else ""
+            digest = xxh3_128_hexdigest(body)
             with _refusals():
                 return self._follower.replica.update(Update(**dict(request)), key, digest)
 
@@ -112,7 +113,7 @@ class Model:
             1 + len(n.get("neighbors", ())) for n in request.new_nodes
         )
         size = len(request.nodes) + items // _NEW_ITEMS_A_NODE
-        estimate_ms = self._slowest.estimate_ms(size)
+        estimate_ms = self._slowest.estimate_ms(size) + _NEW_NODE_MS * len(request.new_nodes)
         return await self._batcher.run_alone(
             partial(self._predict_alone, request, tolerance, variant), estimate_ms
         )

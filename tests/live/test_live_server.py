@@ -1,6 +1,7 @@
 """New nodes and updates through real servers."""
 
 import asyncio
+import json
 import resource
 import shutil
 import threading
@@ -212,13 +213,19 @@ def test_a_node_that_the_build_never_saw_is_routed_without_psgnn(client, shop):
             "remove_edges[1]: [1, 2] is in",
         ),
         ({"add_edges": [[1, 2]] * 100_001}, 413, "at most 100,000 add_edges"),
+        ({"remove_edges": [["x" * 2_000, 1]]}, 400, "an id has 1 to"),
+        ({"upsert_nodes": [{"id": 1, "features": json.loads("[" * 300 + "]" * 300)}]}, 400, "24"),
         ({"add_nodes": []}, 400, "unknown field 'add_nodes'"),
         ({"remove_edges": "x" * (17 << 20)}, 413, "over the limit"),
     ],
     ids=lambda value: str(value)[:40],
 )
 def test_a_bad_update_is_refused_whole_and_names_the_item(address, client, body, status, cause):
-    response = httpx.post(f"{address}/v1/models/fixed/updates", json=body | {"remove_nodes": [7]})
+    response = httpx.post(
+        f"{address}/v1/models/fixed/updates",
+        json=body | {"remove_nodes": [7]},
+        headers={"Idempotency-Key": "k"},
+    )
     assert (response.status_code, cause in response.json()["error"]["message"]) == (status, True), (
         response.text
     )
@@ -279,11 +286,12 @@ def test_with_no_room_on_disk_updates_get_503_until_there_is(shop, tmp_path):
         client.update(remove_nodes=[1])
         size = (tmp_path / "hoplane-state/shop.sqlite-wal").stat().st_size
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
-        with pytest.raises(Unavailable):
-            client.update(upsert_nodes=node, idempotency_key="k")
+        with pytest.raises(Unavailable) as failure:
+            client.update(upsert_nodes=node)
         assert client.predict([2]).graph_version == 1
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-        assert client.update(upsert_nodes=node, idempotency_key="k").graph_version == 2
+        again = {"upsert_nodes": node, "idempotency_key": failure.value.idempotency_key}
+        assert [client.update(**again).graph_version for _ in range(2)] == [2, 2]
 
 
 def test_a_server_does_not_start_without_its_redis_or_show_the_password(shop):

@@ -1,6 +1,7 @@
 """Replicas over one log, in SQLite and in a real Redis."""
 
 import json
+import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -115,7 +116,7 @@ def test_a_rebuilt_bundle_and_the_old_one_give_one_graph(store, shop, tmp_path, 
         add_edges=[("a", 5), (7, "b")],
     )
     write(remove_nodes=[5, 8], add_edges=[(9, 10)])
-    write_export(shop, engine.graph, tmp_path / "export")
+    write_export(shop, engine.graph, member.log_id, tmp_path / "export")
     write(remove_nodes=["b", 11], upsert_nodes=[{"id": 8, "features": ROW}], remove_edges=[(9, 10)])
     rebuilt = build(load(str(tmp_path / "export"), tmp_path), tmp_path / "next")
     assert (rebuilt.manifest.graph_version, rebuilt.manifest.num_nodes) == (2, 300)
@@ -164,6 +165,40 @@ def test_damaged_or_newer_state_is_refused(shop, tmp_path, damage, cause):
         db.execute(damage)
     with pytest.raises(StateError, match=cause):
         join(store, shop)
+
+
+def test_an_export_of_another_log_is_refused(shop, tmp_path):
+    store = Store(folder=tmp_path)
+    staging, write, member = join(store, shop, name="staging")
+    write(remove_nodes=[9])
+    write_export(shop, staging.graph, member.log_id, tmp_path / "export")
+    rebuilt = build(load(str(tmp_path / "export"), tmp_path), tmp_path / "next", epochs=1)
+    join(store, shop)[1](remove_nodes=[5])
+    with pytest.raises(StateError, match="export of other updates"):
+        join(store, rebuilt)
+    assert join(store, rebuilt, name="anew")[1]().graph_version == 2
+
+
+def test_a_replica_notices_a_log_that_was_set_back_and_written_again(shop, tmp_path):
+    _, write, member = join(store := Store(folder=tmp_path), shop)
+    write(remove_nodes=[1])
+    live, backup = sqlite3.connect(tmp_path / "m.sqlite"), sqlite3.connect(":memory:")
+    live.backup(backup)
+    write(remove_nodes=[2])
+    backup.backup(live)
+    other = join(store, shop)[1]
+    for node in (3, 4):
+        other(remove_nodes=[node])
+        with pytest.raises(StateError, match="deleted or replaced"):
+            member.catch_up()
+
+
+def test_a_deleted_log_does_not_return_from_its_write_ahead_file(shop, tmp_path):
+    join(Store(folder=tmp_path / "a"), shop)[1](remove_nodes=[1])
+    write = join(Store(folder=tmp_path / "a"), shop)[1]
+    write(remove_nodes=[2])
+    shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=lambda *_: ["m.sqlite"])
+    assert join(Store(folder=tmp_path / "b"), shop)[1](remove_nodes=[3]).graph_version == 1
 
 
 def test_a_log_that_vanished_takes_no_more_updates(store, shop):

@@ -1,5 +1,6 @@
 """The build: data > train 1x > rank columns > train pruned and PSGNN > lower > profile > bundle."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,8 @@ def build_bundle(
 ) -> Bundle:
     if master is None:
         _ = settings.own_fanouts  # refuses a --fanout of the wrong length
+    if settings.graph_version is not None:
+        dataset = replace(dataset, graph_version=settings.graph_version, log_id=None)
     with BundleWriter(out) as writer:
         data, backend = prepare(dataset, settings, master), CpuBackend()
         progress.say("\n".join([summarise(data), *(master.notes if master else ())]))
@@ -47,8 +50,8 @@ def build_bundle(
             num_nodes=len(data.x),
             num_edges=len(data.edges.adjacency.indices),
             directed=data.edges.directed,
-            graph_version=(dataset if settings.graph_version is None else settings).graph_version
-            or 0,
+            graph_version=dataset.graph_version,
+            log_id=dataset.log_id,
             inputs=data.schema,
             task=data.task,
             reference=variants[0].name if master else None,

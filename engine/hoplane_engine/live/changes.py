@@ -47,9 +47,13 @@ class Changes:
     """[2, edges]. In an undirected graph, each stands for its reverse too."""
     present: Array
     edge_at: Array
+    follows: str = ""
+    """The mark that the log gave the version before these."""
 
     def to_bytes(self) -> bytes:
-        text = np.frombuffer(orjson.dumps([self.version, self.ids, self.texts]), np.uint8)
+        text = np.frombuffer(
+            orjson.dumps([self.version, self.follows, self.ids, self.texts]), np.uint8
+        )
         arrays = {name: np.ascontiguousarray(getattr(self, name)) for name in _ARRAYS}
         content = safetensors.numpy.save(arrays | {"text": text})
         return content + xxh3_64_digest(content)
@@ -60,8 +64,8 @@ class Changes:
         if xxh3_64_digest(content) != stored[-8:]:
             raise StateError("a stored update is damaged: its checksum does not match")
         arrays = safetensors.numpy.load(content)
-        version, ids, texts = orjson.loads(arrays.pop("text").data)
-        return cls(version=version, ids=ids, texts=texts, **arrays)
+        version, follows, ids, texts = orjson.loads(arrays.pop("text").data)
+        return cls(version=version, follows=follows, ids=ids, texts=texts, **arrays)
 
     def after(self, version: int) -> Self:
         """What a graph at `version` lacks."""
@@ -113,7 +117,9 @@ def merge(spans: Sequence[Changes], directed: bool) -> Changes:
 
     texts = [row for span in spans for row in span.texts]
     arrays = {name: joined(name) for name in _ARRAYS}
-    return Changes(version=spans[-1].version, ids=ids, texts=texts, **arrays).settled(directed)
+    return Changes(
+        version=spans[-1].version, follows=spans[0].follows, ids=ids, texts=texts, **arrays
+    ).settled(directed)
 
 
 def edge_numbers(ends: Rows, directed: bool) -> Array:

@@ -58,6 +58,8 @@ def check_update(graph: LiveGraph, update: Update) -> tuple[Changes, Counts]:
 
     rows = graph.nodes.find(ids)
     exists = rows != MISSING
+    for absent in np.flatnonzero(~exists).tolist():  # its removal is stored all the same
+        _check_id(ids[absent], reprlib.repr(ids[absent]))
     exists[upserted] = True
     if not (found := exists[ends[:, :added].T.ravel()]).all():
         raise unknown(adding[found.argmin()], f"add_edges[{found.argmin() // 2}]: ")
@@ -105,8 +107,7 @@ def read_nodes(
     features, written = graph.features, dict[NodeId, tuple[Array, Texts]]()
     ids = canonical([node["id"] for node in nodes])
     for index, (node, given) in enumerate(zip(ids, nodes, strict=True)):
-        if isinstance(node, str) and not 0 < len(node) <= MAX_ID_LENGTH:
-            raise UpdateError(f"{field}[{index}]: an id has 1 to {MAX_ID_LENGTH:,} characters")
+        _check_id(node, f"{field}[{index}]")
         values = given["features"]
         if isinstance(values, Mapping):
             if node in written:
@@ -119,6 +120,11 @@ def read_nodes(
         except FeatureError as error:
             raise FeatureError(f"{field}[{index}], node {reprlib.repr(node)}: {error}") from None
     return written
+
+
+def _check_id(node: NodeId, place: str) -> None:
+    if isinstance(node, str) and not 0 < len(node) <= MAX_ID_LENGTH:
+        raise UpdateError(f"{place}: an id has 1 to {MAX_ID_LENGTH:,} characters")
 
 
 def flatten(pairs: Pairs) -> list[NodeId]:

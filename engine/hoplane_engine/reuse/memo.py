@@ -41,6 +41,7 @@ class Memo:
             else:
                 self._budget.release(self)
                 self._lock.release()
+                return ()
         return self._stores
 
     def release(self) -> None:

@@ -21,6 +21,10 @@ T = TypeVar("T")
 
 _POLL_SECONDS, _FAILED_POLL_SECONDS = 0.02, 0.25
 _WAIT_SECONDS = 1.0
+_NOT_STORED = (
+    "updates cannot be stored now; the server's log has the cause. "
+    "Send this one again, with the same Idempotency-Key"
+)
 
 logger = logging.getLogger("uvicorn.error")
 
@@ -40,18 +44,23 @@ class Follower:
         return time.monotonic() - self.replica.current_at
 
     async def write(self, work: Callable[[], T]) -> T:
-        """Updates run in turn, off the event loop."""
-        try:
-            if self._is_failing and self.staleness > _WAIT_SECONDS:  # no queue behind a dead store
-                raise LogUnavailableError
-            return await asyncio.get_running_loop().run_in_executor(self._writer, work)
-        except (LogUnavailableError, StateError) as error:
-            if str(error):
+        """Updates run in turn, off the event loop. None waits in line for a dead store."""
+
+        def attempt() -> T:
+            self._refuse_if_failing()
+            try:
+                return work()
+            except (LogUnavailableError, StateError) as error:
                 logger.warning("An update of %s failed: %s", self._name, error)
-            raise Unavailable(
-                "updates cannot be stored now; the server's log has the cause. "
-                "Send this one again, with the same Idempotency-Key"
-            ) from None
+                self._is_failing = True
+                raise Unavailable(_NOT_STORED) from None
+
+        self._refuse_if_failing()
+        return await asyncio.get_running_loop().run_in_executor(self._writer, attempt)
+
+    def _refuse_if_failing(self) -> None:
+        if self._is_failing and self.staleness > _WAIT_SECONDS:
+            raise Unavailable(_NOT_STORED)
 
     async def reach(self, version: int) -> None:
         graph, deadline = self._engine.graph, time.monotonic() + _WAIT_SECONDS

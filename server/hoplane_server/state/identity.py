@@ -17,6 +17,8 @@ class Identity(Record):
     log_id: str
     base_version: int
     """The log holds the updates after this one."""
+    base_log_id: str | None
+    """The log that those up to it came from, if they were exported."""
     directed: bool
     columns: tuple[tuple[str, str, int], ...]
 
@@ -25,6 +27,7 @@ class Identity(Record):
         return cls(
             log_id=uuid.uuid4().hex,
             base_version=manifest.graph_version,
+            base_log_id=manifest.log_id,
             directed=manifest.directed,
             columns=tuple((c.name, c.kind, c.size) for c in manifest.inputs.columns),
         )
@@ -50,3 +53,6 @@ def check_fit(stored: bytes, head: int, manifest: Manifest) -> None:
             f"they need a bundle of a graph version from {theirs.base_version} to {head}, "
             f"and this one's is {ours.base_version}"
         )
+    expected = theirs.log_id if ours.base_version > theirs.base_version else theirs.base_log_id
+    if expected and manifest.log_id not in (None, expected):
+        raise StateError("the bundle was built from an export of other updates")

@@ -16,17 +16,20 @@ class Page(NamedTuple):
     identity: bytes | None
     """Set by the first update, and never changed. None before it."""
     head: int
+    mark: str
+    """The head's. It tells two histories apart after a log was set back and written again."""
     snapshot_version: int
     snapshot: bytes | None
     """Only if the reader's version is below the snapshot's."""
     entries: list[bytes]
 
 
-NO_UPDATES = Page(None, 0, 0, None, [])
+NO_UPDATES = Page(None, 0, "", 0, None, [])
 
 
 class Entry(NamedTuple):
     version: int
+    mark: str
     content: bytes
     weight: int
     key: str

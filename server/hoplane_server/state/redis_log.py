@@ -20,14 +20,15 @@ from hoplane_server.state.log import (
     parts,
 )
 
-_CONNECT_SECONDS, _REPLY_SECONDS = 2, 10
+_CONNECT_SECONDS, _REPLY_SECONDS = 2, 5
+_HEADER = ("identity", "head", "mark", "snapshot_version")
 _STAGING_SECONDS = 3_600
 _DURABLE = {"appendonly": "yes", "appendfsync": "always", "no-appendfsync-on-rewrite": "no"}
 
 # The flags make Redis refuse a script whole when it is out of memory, or may not write.
 _APPEND = f"""#!lua
 local log, entries, receipts, expiries = unpack(KEYS)
-local identity, is_first, previous, version, content, weight, key, receipt = unpack(ARGV)
+local identity, is_first, previous, version, mark, content, weight, key, receipt = unpack(ARGV)
 local stored = redis.call('HMGET', log, 'identity', 'head')
 if stored[1] then
     if stored[1] ~= identity or stored[2] ~= previous then return false end
@@ -35,7 +36,7 @@ elseif is_first == '0' then
     return false
 end
 redis.call('XADD', entries, version .. '-0', 'content', content)
-redis.call('HSET', log, 'identity', identity, 'head', version)
+redis.call('HSET', log, 'identity', identity, 'head', version, 'mark', mark)
 local now = redis.call('TIME')[1]
 for _, old in ipairs(redis.call('ZRANGE', expiries, 0, now, 'BYSCORE', 'LIMIT', 0, 100)) do
     redis.call('HDEL', receipts, old)
@@ -85,25 +86,23 @@ class RedisLog:
         self._assume_durable, self._is_checked = assume_durable, False
 
     def read(self, after: int) -> Page:
-        fields = ("identity", "head", "snapshot_version")
         with self._failures():
             if not self._is_checked:
                 self._check_settings()
-            identity, head, snapshot_version = self._redis.hmget(self._log, fields)
-            if identity is None:
-                return NO_UPDATES
-            if int(head) <= after:
-                return Page(identity, int(head), int(snapshot_version or 0), None, [])
-            is_far_behind = after < int(snapshot_version or 0)
-            whole = self._redis.pipeline().hmget(self._log, fields).xrange(self._entries, after + 1)
+            glance = _header(self._redis.hmget(self._log, _HEADER))
+            if glance.head <= after:
+                return glance
+            is_far_behind = after < glance.snapshot_version
+            whole = (
+                self._redis.pipeline().hmget(self._log, _HEADER).xrange(self._entries, after + 1)
+            )
             if is_far_behind:
                 whole.lrange(self._snapshot, 0, -1)
-            (identity, head, snapshot_version), entries, *snapshot = whole.execute()
-        if identity is None or is_far_behind != (after < int(snapshot_version or 0)):
-            return self.read(after)  # it changed between the two reads
+            header, entries, *snapshot = whole.execute()
+        if is_far_behind != (after < (page := _header(header)).snapshot_version):
+            return self.read(after)  # a snapshot came between the two reads
         contents = [values[b"content"] for _, values in entries]
-        joined = b"".join(snapshot[0]) if snapshot else None
-        return Page(identity, int(head), int(snapshot_version or 0), joined, contents)
+        return page._replace(snapshot=b"".join(snapshot[0]) if snapshot else None, entries=contents)
 
     def receipt(self, key: str) -> bytes | None:
         with self._failures():
@@ -153,3 +152,10 @@ class RedisLog:
         except redis.RedisError as error:
             self._is_checked = False  # it may come back with other settings
             raise LogUnavailableError(f"cannot use Redis: {error}") from error
+
+
+def _header(values: list[Any]) -> Page:
+    identity, head, mark, snapshot_version = values
+    if identity is None:
+        return NO_UPDATES
+    return Page(identity, int(head), mark.decode(), int(snapshot_version or 0), None, [])

@@ -1,9 +1,11 @@
 """One worker's copy of a model's graph: it follows the log, and adds to it."""
 
 import random
+import secrets
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import orjson
 
@@ -24,6 +26,7 @@ SMALLEST_TAIL = 8 << 20
 
 _ENTRY_WEIGHT = 4_096  # replaying an entry takes as long as this many more of its bytes
 _CONTENTION_SECONDS = 10
+_REPLACED = "they were deleted or replaced. Restore them, or restart the server"
 
 
 class Replica:
@@ -38,6 +41,7 @@ class Replica:
         self.log, self._job = store.log(model), Job(store=store, model=model)
         self._manifest, self._graph, self._apply = manifest, graph, apply
         self._identity: bytes | None = None
+        self._mark = ""
         self._writing, self._snapshot = threading.RLock(), threading.Thread()
         self.current_at = time.monotonic()
         """When the graph was last known to hold every update."""
@@ -46,6 +50,13 @@ class Replica:
     def is_taking_snapshot(self) -> bool:
         return self._snapshot.is_alive()
 
+    @property
+    def log_id(self) -> str | None:
+        """Of the log that the graph's last update came from."""
+        if self._identity and self._graph.version > self._manifest.graph_version:
+            return Identity.model_validate_json(self._identity).log_id
+        return self._manifest.log_id
+
     def catch_up(self) -> None:
         with self._writing:
             asked_at, version = time.monotonic(), self._graph.version
@@ -53,12 +64,15 @@ class Replica:
             try:
                 self._check(page)
                 if page.head > version:
-                    self._apply(merged(page, version, self._graph.directed).after(version))
+                    changes = merged(page, version, self._graph.directed)
+                    if self._mark and not page.snapshot and changes.follows != self._mark:
+                        raise StateError(_REPLACED)
+                    self._apply(changes.after(version))
             except StateError as error:
                 raise StateError(
                     f"the updates in {self.log.place} cannot be used: {error}"
                 ) from None
-            self._identity, self.current_at = page.identity, asked_at
+            self._identity, self._mark, self.current_at = page.identity, page.mark, asked_at
 
     def update(self, update: Update, key: str, digest: str) -> UpdateResult:
         """Return once it is durable and applied. `digest` tells one request from another."""
@@ -81,12 +95,13 @@ class Replica:
             return UpdateResult(**first_result)
         changes, counts = check_update(self._graph, update)
         result = UpdateResult(graph_version=changes.version, **counts._asdict())
-        content, receipt = changes.to_bytes(), orjson.dumps([digest, result.model_dump()])
-        entry = Entry(changes.version, content, len(content) + _ENTRY_WEIGHT, key, receipt)
+        content, mark = replace(changes, follows=self._mark).to_bytes(), secrets.token_hex(8)
+        receipt = orjson.dumps([digest, result.model_dump()])
+        entry = Entry(changes.version, mark, content, len(content) + _ENTRY_WEIGHT, key, receipt)
         identity = self._identity or Identity.of(self._manifest).model_dump_json().encode()
         if not (sizes := self.log.append(identity, entry, is_first=self._identity is None)):
             return None
-        self._identity = identity
+        self._identity, self._mark = identity, mark
         self._apply(changes)
         if _is_due(sizes, entry.weight) and not self.is_taking_snapshot:
             self._snapshot = threading.Thread(target=self._job.run_apart, daemon=True)
@@ -94,8 +109,10 @@ class Replica:
         return result
 
     def _check(self, page: Page) -> None:
-        if self._identity and (page.identity != self._identity or page.head < self._graph.version):
-            raise StateError("they were deleted or replaced. Restore them, or restart the server")
+        version = self._graph.version
+        is_set_back = page.head < version or (page.head == version and page.mark != self._mark)
+        if self._identity and (page.identity != self._identity or is_set_back):
+            raise StateError(_REPLACED)
         if page.identity and not self._identity:
             check_fit(page.identity, page.head, self._manifest)
 

@@ -27,8 +27,8 @@ PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA journal_size_limit = {64 << 20};
 CREATE TABLE IF NOT EXISTS log (
-    identity BLOB, head INTEGER, snapshot_version INTEGER, snapshot_bytes INTEGER,
-    tail_weight INTEGER
+    identity BLOB, head INTEGER, mark TEXT,
+    snapshot_version INTEGER, snapshot_bytes INTEGER, tail_weight INTEGER
 );
 CREATE TABLE IF NOT EXISTS entries (version INTEGER PRIMARY KEY, content BLOB);
 CREATE TABLE IF NOT EXISTS snapshot (part INTEGER PRIMARY KEY, content BLOB);
@@ -50,17 +50,19 @@ class SqliteLog:
             return NO_UPDATES
         with self._transaction("DEFERRED") as db:
             if not (
-                row := db.execute("SELECT identity, head, snapshot_version FROM log").fetchone()
+                row := db.execute(
+                    "SELECT identity, head, mark, snapshot_version FROM log"
+                ).fetchone()
             ):
                 return NO_UPDATES
-            identity, head, snapshot_version = row
+            identity, head, mark, snapshot_version = row
             snapshot = None
             if after < snapshot_version:
                 snapshot = b"".join(_column(db, "SELECT content FROM snapshot ORDER BY part"))
             entries = _column(
                 db, "SELECT content FROM entries WHERE version > ? ORDER BY version", after
             )
-            return Page(identity, head, snapshot_version, snapshot, entries)
+            return Page(identity, head, mark, snapshot_version, snapshot, entries)
 
     def receipt(self, key: str) -> bytes | None:
         if not self._exists():
@@ -72,13 +74,13 @@ class SqliteLog:
         with self._transaction("IMMEDIATE") as db:
             if is_first:
                 db.execute(
-                    "INSERT INTO log SELECT ?, ?, 0, 0, 0 WHERE NOT EXISTS (SELECT * FROM log)",
+                    "INSERT INTO log SELECT ?, ?, '', 0, 0, 0 WHERE NOT EXISTS (SELECT * FROM log)",
                     (identity, entry.version - 1),
                 )
             moved = db.execute(
-                "UPDATE log SET head = head + 1, tail_weight = tail_weight + ? "
+                "UPDATE log SET head = head + 1, mark = ?, tail_weight = tail_weight + ? "
                 "WHERE identity = ? AND head = ?",
-                (entry.weight, identity, entry.version - 1),
+                (entry.mark, entry.weight, identity, entry.version - 1),
             )
             if not moved.rowcount:
                 return None
@@ -132,6 +134,8 @@ class SqliteLog:
             stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not self._path.exists():
+                for leftover in ("-wal", "-shm"):  # or a deleted log would come back from them
+                    Path(f"{self._path}{leftover}").unlink(missing_ok=True)
                 partial.touch(mode=0o600)
                 with closing(sqlite3.connect(partial)) as db:
                     db.executescript(_SETUP)

@@ -31,6 +31,7 @@ class Dataset:
     directed: bool | None = None
     """Unless the user says otherwise. If False, each edge stands for its reverse too."""
     graph_version: int = 0
+    log_id: str | None = None
     masks_are_own: bool = True
     """False where an earlier build chose them."""
     features_are_guessed: bool = False

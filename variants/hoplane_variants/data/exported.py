@@ -38,5 +38,6 @@ def read_export(description: Path, arrays: Mapping[str, Array]) -> Dataset:
         ids=export.ids,
         directed=export.directed,
         graph_version=export.graph_version,
+        log_id=export.log_id,
         masks_are_own=export.own_split,
     )
