@@ -18,6 +18,11 @@ class Block(NamedTuple):
     weights: Any = None
     """One for each source, where the sampling has loops."""
 
+    def first(self, outputs: int) -> "Block":
+        edges = self.offsets[outputs]
+        weights = None if self.weights is None else self.weights[:edges]
+        return Block(self.own[:outputs], self.offsets[: outputs + 1], self.sources[:edges], weights)
+
 
 class LoadedLayer(Protocol):
     @property

@@ -77,11 +77,8 @@ def find_hops(
     index, held = len(samplings) - 1, 0
 
     def kept_inputs() -> RowStore | None:
-        return (
-            stores[index - 1]
-            if stores and stores[index - 1].filled and held < _MOST_EDGES_HELD
-            else None
-        )
+        is_useful = stores and stores[index - 1].filled and held < _MOST_EDGES_HELD
+        return stores[index - 1] if is_useful else None
 
     while index:
         # Alike hops over all neighbours read nested sets of nodes, so they share one block.
@@ -94,9 +91,7 @@ def find_hops(
         store = None if sizes else kept_inputs()
         states, kept = (store.states, store.rows) if store else (None, None)
         block, inputs = backend.compact(sample(n_id, sampling), num_nodes, states)
-        for size in sizes:
-            part = block._replace(own=block.own[:size], offsets=block.offsets[: size + 1])
-            hops.append(Hop(part, n_id[:size]))
+        hops += [Hop(block.first(size), n_id[:size]) for size in sizes]
         hops.append(Hop(block, n_id, kept))
         n_id, index, held = inputs, index - 1, held + len(block.sources)
     hops.append(Hop(sample(n_id, samplings[0]), n_id))

@@ -16,13 +16,14 @@ from tests.support import small_graph
 def test_gradients_match_pygs(arch, layers, monkeypatch):
     monkeypatch.setattr(torch_ops, "_LARGE_PRODUCT", 0)
     graph, nodes = small_graph(), np.arange(300, dtype=np.int32)
+    asked = nodes if arch in ("gin", "resgcn") else nodes[5:8]  # batch normalisation needs all
     torch.manual_seed(0)
     settings = Settings(arch=arch, hidden=16, layers=layers, fanout="all", dropout=0)
     network = architectures.create(settings, 24, 3)
     inputs = Inputs(CpuBackend(), graph["x"], 24, build_adjacency(graph["edge_index"], nodes))
-    ours = forward(network, inputs, nodes, np.random.default_rng(0))
+    ours = forward(network, inputs, asked, np.random.default_rng(0))
     edge_index = torch.tensor(np.unique(graph["edge_index"], axis=1))
-    theirs = network.model(torch.tensor(graph["x"]), edge_index)
+    theirs = network.model(torch.tensor(graph["x"]), edge_index)[asked]
     parameters = list(network.model.parameters())
     gradients = [torch.autograd.grad(out.square().mean(), parameters) for out in (ours, theirs)]
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)

@@ -85,6 +85,8 @@ def forward(
 
 class _TrainingSteps:
     h: Tensor
+    _before: tuple[Tensor, Tensor]
+    """The rows that entered the last propagation, and which of them were its targets'."""
 
     def __init__(self, inputs: Inputs, blocks: list[Block], rng: np.random.Generator) -> None:
         self._inputs = inputs
@@ -109,9 +111,8 @@ class _TrainingSteps:
             count = len(block.own)
             members = torch.from_numpy(np.concatenate([block.own, block.sources], dtype=np.int64))
             starts = torch.from_numpy(np.r_[:count, count + block.offsets[:-1]])
-            self._join(
-                functional.embedding_bag(members, self.h, starts, mode=reduce), 0, join, own_weight
-            )
+            both = functional.embedding_bag(members, self.h, starts, mode=reduce)
+            self._join(both, 0, join, own_weight)
 
     def _aggregate_features(
         self, block: Block, reduce: Reduce, join: Join, own_weight: Tensor | None
@@ -136,7 +137,7 @@ class _TrainingSteps:
 
     def _propagate(self, block: Block, teleport: Tensor | None) -> None:
         self._before = self.h, torch.from_numpy(block.own)
-        weights = torch.from_numpy(block.weights[: block.offsets[-1], None])
+        weights = torch.from_numpy(block.weights[:, None])
         spread = torch_ops.weighted_sum(self.h[:, None], weights, block).flatten(1)
         if teleport is not None:
             self._h0 = (self.h if self._h0 is None else self._h0).index_select(0, self._before[1])
@@ -146,7 +147,7 @@ class _TrainingSteps:
     def attend(self, conv: Any, fanout: int | None) -> None:
         block = self._blocks.pop()
         z = torch_ops.linear(self.h, conv.lin.weight, None).view(len(self.h), conv.heads, -1)
-        ends = block.sources[: block.offsets[-1]], np.repeat(block.own, np.diff(block.offsets))
+        ends = block.sources, np.repeat(block.own, np.diff(block.offsets))
         source, target = (
             (z * vectors).sum(dim=2).index_select(0, torch.from_numpy(rows))
             for vectors, rows in zip((conv.att_src, conv.att_dst), ends, strict=True)

@@ -115,7 +115,7 @@ def weighted_sum(h: Tensor, weights: Tensor, block: Block) -> Tensor:
 class _WeightedSum(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, h: Tensor, weights: Tensor, block: Block) -> Tensor:
-        context.sources = block.sources[: len(weights)]
+        context.sources = block.sources
         context.targets = np.repeat(
             np.arange(len(block.own), dtype=np.int32), np.diff(block.offsets)
         )

@@ -11,6 +11,7 @@ from hoplane_engine.bundle import Bundle
 from hoplane_engine.errors import FeatureError
 from hoplane_engine.graph import GraphView
 from hoplane_engine.jit import kernel
+from hoplane_engine.live.free_list import FreeList
 from hoplane_engine.scaling import Scaling
 from hoplane_engine.schema import Texts
 
@@ -35,7 +36,7 @@ class LiveFeatures:
         """For each node: ~slot, or 0 for the build's row. Empty until the first write."""
         self._raw = np.empty((0, self.built_raw.shape[1]))
         self._texts: dict[int, Texts] = {}
-        self._free: list[int] = []
+        self._slots = FreeList(0)
 
     def read(self, row: int) -> tuple[Array, Texts]:
         if row < len(self.places) and self.places[row]:
@@ -57,10 +58,8 @@ class LiveFeatures:
     def scale(self, table: str, raw: Array) -> Array:
         """Raw rows as `table` would hold them."""
         scaling, like = self._scalings[table], self.tables[table]
-        rows, values = (
-            np.zeros((len(raw), like.shape[1]), like.dtype),
-            scaling.apply(self.schema.encode(raw)),
-        )
+        values = scaling.apply(self.schema.encode(raw))
+        rows = np.zeros((len(raw), like.shape[1]), like.dtype)
         rows[:, : values.shape[1]] = values.clip(-_LARGEST, _LARGEST) if self._unbounded else values
         return rows
 
@@ -70,11 +69,8 @@ class LiveFeatures:
             return
         self.places = with_room(self.places, num_rows)
         new = rows[self.places[rows] == 0]
-        size = len(self._texts) + max(len(self._free), len(new))
-        fresh = range(len(self._texts) + len(self._free), size)
-        self.places[new] = ~np.array(
-            [*(self._free.pop() for _ in new[len(fresh) :]), *fresh], np.int32
-        )
+        self.places[new] = ~self._slots.take(len(new))
+        size = self._slots.size
         slots, raw = ~self.places[rows], self.schema.recoded(numbers, texts)
         self._raw = with_room(self._raw, size)
         self._raw[slots] = raw
@@ -87,7 +83,7 @@ class LiveFeatures:
         rows = rows[rows < len(self.places)]
         for place in self.places[rows].tolist():
             if place:
-                self._free.append(~place)
+                self._slots.give_back(~place)
                 del self._texts[~place]
         self.places[rows] = 0
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hoplane_engine.arrays import Array, Rows, read_only, with_room
+from hoplane_engine.live.free_list import FreeList
 from hoplane_engine.node_ids import (
     MISSING,
     NodeId,
@@ -29,7 +30,7 @@ class LiveNodes:
         self._built, self._key_room = built, keys
         self._is_gone: Array | None = None
         self._added: dict[NodeId, int] = {}
-        self._free: list[int] = []
+        self._rows = FreeList(len(keys))
 
     def rows(self, nodes: Nodes) -> Rows:
         rows = self.find(ids := canonical(nodes))
@@ -52,9 +53,8 @@ class LiveNodes:
         return not len(rows) or bool(rows[rows.argmax()] < self.built_count)
 
     def add(self, ids: Sequence[NodeId]) -> Rows:
-        reused = [self._free.pop() for _ in range(min(len(ids), len(self._free)))]
-        size = len(self.keys) + len(ids) - len(reused)
-        rows = np.array([*reused, *range(len(self.keys), size)], np.int32)
+        rows = self._rows.take(len(ids))
+        size = self._rows.size
         if len(rows):
             self._key_room = with_room(self._key_room, size)
             self._key_room[rows] = digests(ids)[0]
@@ -67,7 +67,9 @@ class LiveNodes:
             if self._is_gone is None:
                 self._is_gone = np.zeros(self.built_count, bool)
             self._is_gone[rows[rows < self.built_count]] = True
-            self._free += [self._added.pop(node) for node in ids if node in self._added]
+            for node in ids:
+                if node in self._added:
+                    self._rows.give_back(self._added.pop(node))
             self.count, self.removals = self.count - len(rows), self.removals + 1
 
     def listed(self) -> tuple[list[NodeId], Rows]:
