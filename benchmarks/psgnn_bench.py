@@ -52,7 +52,7 @@ def _compare(graph: str, arch: str, data_root: Path) -> list[list[object]]:
         bundle = build_bundle(dataset, Path(folder, "b"), settings, watch)
         with patch.dict(SPARSE_BELOW, dict.fromkeys(SPARSE_BELOW, 0)):
             without = latency.measure(Engine.open(bundle.path)).ms
-    variants, rows = stored_report(bundle).variants, []
+        variants, rows = stored_report(bundle).variants, []
     dense = variants[0]
     seconds = {v.name: watch.seconds[f"Training {v.name.removesuffix('-fp32')}"] for v in variants}
     for variant in variants:

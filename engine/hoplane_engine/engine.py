@@ -1,5 +1,7 @@
 """A bundle, loaded and ready to answer."""
 
+from __future__ import annotations  # or each prediction would evaluate those of `run`
+
 import os
 import reprlib
 import threading
@@ -12,7 +14,7 @@ from typing import Self
 import numpy as np
 
 from hoplane_engine import layout
-from hoplane_engine.arrays import Rows
+from hoplane_engine.arrays import Floats, Rows
 from hoplane_engine.backend import Backend, LoadedLayer
 from hoplane_engine.bundle import Bundle, damage_in
 from hoplane_engine.cpu.backend import CpuBackend
@@ -134,20 +136,23 @@ class Engine:
         edges = patch.edges(wiring) if patch else wiring.incoming
         memo = resident.memo if reuse and not patch else None
         stores = memo.acquire(len(graph.nodes.keys)) if memo else ()
-        run = partial(
-            execute,
-            self.backend,
-            table=graph.built.tables[table],
-            edges=edges,
-            locate=partial((patch or graph.features).locate, table),
-            stores=stores,
+        locate = (
+            partial((patch or graph.features).locate, table)
+            if patch or graph.features.is_written
+            else None
         )
+
+        def run(layers: Sequence[LoadedLayer], rows: Rows) -> Floats:
+            return execute(
+                self.backend, layers, graph.built.tables[table], edges, rows, locate, stores
+            )
+
         try:
             if memo and stores:
-                logits = memo.answer(n_id, lambda missing: run(resident.to_logits, n_id=missing))
+                logits = memo.answer(n_id, partial(run, resident.to_logits))
             else:
-                logits = run(resident.to_logits, n_id=n_id)
-            hidden = run(resident.to_embeddings, n_id=n_id) if embeddings else None
+                logits = run(resident.to_logits, n_id)
+            hidden = run(resident.to_embeddings, n_id) if embeddings else None
         finally:
             if memo and stores:
                 memo.release()

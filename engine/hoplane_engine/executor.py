@@ -75,23 +75,19 @@ def find_hops(
     """
     hops: list[Hop] = []
     index, held = len(samplings) - 1, 0
-
-    def kept_inputs() -> RowStore | None:
-        is_useful = stores and stores[index - 1].filled and held < _MOST_EDGES_HELD
-        return stores[index - 1] if is_useful else None
-
     while index:
         # Alike hops over all neighbours read nested sets of nodes, so they share one block.
         sampling, fresh, sizes = samplings[index], n_id, []
-        nests = bool(hops) and sampling.fanout is None
-        while nests and index > 1 and samplings[index - 1] == sampling and not kept_inputs():
+        store = stores[index - 1] if stores and held < _MOST_EDGES_HELD else None
+        states, kept = (store.states, store.rows) if store and store.filled else (None, None)
+        nests = hops and sampling.fanout is None and states is None
+        while nests and index > 1 and samplings[index - 1] == sampling:
             sizes.append(len(n_id))
             _, n_id = backend.compact(sample(fresh, sampling)._replace(own=n_id), num_nodes)
             fresh, index = n_id[sizes[-1] :], index - 1
-        store = None if sizes else kept_inputs()
-        states, kept = (store.states, store.rows) if store else (None, None)
         block, inputs = backend.compact(sample(n_id, sampling), num_nodes, states)
-        hops += [Hop(block.first(size), n_id[:size]) for size in sizes]
+        for size in sizes:
+            hops.append(Hop(block.first(size), n_id[:size]))
         hops.append(Hop(block, n_id, kept))
         n_id, index, held = inputs, index - 1, held + len(block.sources)
     hops.append(Hop(sample(n_id, samplings[0]), n_id))

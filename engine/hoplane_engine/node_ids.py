@@ -22,6 +22,7 @@ MISSING = -1
 
 ID_TEXT, ID_OFFSETS = "source/ids.text.npy", "source/ids.offsets.npy"
 _DIGESTS, _ROWS = "ids/digests.npy", "ids/rows.npy"
+_FEW = 64
 _LARGEST_DECIMAL = 10**18 - 1
 _DECIMAL = re.compile(r"0|[1-9][0-9]{0,17}")
 
@@ -85,6 +86,25 @@ class RowIds:
         if str not in map(type, ids) and max(ids, default=0) < count:  # type: ignore[operator]
             return np.array(ids, np.int32)
         return np.array([n if isinstance(n, int) and n < count else MISSING for n in ids], np.int32)
+
+    def find_plain(self, nodes: Nodes) -> Rows | None:
+        """The quick way, if they are all numbers within the graph."""
+        if isinstance(nodes, np.ndarray) and nodes.size > _FEW:
+            is_plain = nodes.ndim == 1 and nodes.dtype.kind in "iu"
+            return (
+                nodes.astype(np.int32)
+                if is_plain and 0 <= nodes.min() <= nodes.max() < self._count
+                else None
+            )
+        ids: Any = nodes.tolist() if isinstance(nodes, np.ndarray) else nodes
+        if (
+            isinstance(ids, list)
+            and set(map(type, ids)) == {int}
+            and min(ids) >= 0
+            and max(ids) < self._count
+        ):
+            return np.array(ids, np.int32)
+        return None
 
     def all(self) -> list[NodeId]:
         return list(range(self._count))

@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_name
 from numba import config
 
-from hoplane_engine.arrays import Array, Bytes, Floats, Rows, read_only
+from hoplane_engine.arrays import Array, Bytes, Floats, Rows
 from hoplane_engine.backend import Block
 from hoplane_engine.cpu import formats, target
 from hoplane_engine.cpu.layer import PROGRESS_WORDS, run_layer
@@ -91,10 +91,9 @@ class CpuBackend:
         rows = len(block.own)
         out = self._workspace.output(rows, layer.out_stride)
         progress = np.zeros(PROGRESS_WORDS, np.int64)
-        tables = (
-            read_only(inputs.view(np.uint8)),
-            _NO_ROWS if others is None else others.view(np.uint8),
-        )
+        table = inputs.view(np.uint8)
+        table.setflags(write=False)  # one type, so one compilation, for tables and hidden rows
+        tables = table, _NO_ROWS if others is None else others.view(np.uint8)
         edge_weights = block.weights if layer.sampling.loops else _UNWEIGHTED
         job = (layer.words, layer.weights, *tables, *block[:3], edge_weights, out, progress)
         tiles = rows // target.TILE_ROWS

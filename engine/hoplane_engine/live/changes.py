@@ -136,7 +136,8 @@ def _is_last(values: Array) -> Array:
         ordered = np.sort(values)
         repeated = ordered[1:][ordered[1:] == ordered[:-1]]
         if len(repeated):
-            places = np.flatnonzero(np.isin(values, repeated))[::-1]
+            nearest = repeated.take(repeated.searchsorted(values), mode="clip")
+            places = np.flatnonzero(nearest == values)[::-1]
             is_last[places] = False
             is_last[places[np.unique(values[places], return_index=True)[1]]] = True
     return is_last

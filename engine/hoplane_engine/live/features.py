@@ -38,6 +38,10 @@ class LiveFeatures:
         self._texts: dict[int, Texts] = {}
         self._slots = FreeList(0)
 
+    @property
+    def is_written(self) -> bool:
+        return bool(self._texts)
+
     def read(self, row: int) -> tuple[Array, Texts]:
         if row < len(self.places) and self.places[row]:
             return self._raw[~self.places[row]], self._texts[~int(self.places[row])]
@@ -88,8 +92,6 @@ class LiveFeatures:
         self.places[rows] = 0
 
     def locate(self, table: str, block: Block) -> tuple[Block, Array | None]:
-        if not self._texts:
-            return block, None
         own, sources = (_redirect(rows, self.places) for rows in (block.own, block.sources))
         return block._replace(own=own, sources=sources), self.tables[table]
 

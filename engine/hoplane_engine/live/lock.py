@@ -9,28 +9,31 @@ class SharedLock:
     """`with lock` shares it. A waiting writer holds new readers back. It is not re-entrant."""
 
     def __init__(self) -> None:
-        self._door, self._counting, self._room = (threading.Lock() for _ in range(3))
-        self._readers = 0
+        self._door, self._reader_left = threading.Lock(), threading.Event()
+        self._readers: list[None] = []  # a count whose changes are atomic
 
     def acquire(self, blocking: bool = True) -> bool:
-        if not self._door.acquire(blocking):
-            return False
-        with self._counting:
-            if not self._readers:
-                self._room.acquire()
-            self._readers += 1
-        self._door.release()
-        return True
+        # A reader signs in before it looks at the door, and a writer shuts it before it counts.
+        self._readers.append(None)
+        if not self._door.locked():
+            return True
+        self.release()
+        if blocking:
+            with self._door:
+                self._readers.append(None)
+        return blocking
 
     def release(self, *_: object) -> None:
-        with self._counting:
-            self._readers -= 1
-            if not self._readers:
-                self._room.release()
+        self._readers.pop()
+        if self._door.locked():
+            self._reader_left.set()
 
     __enter__, __exit__ = acquire, release
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        with self._door, self._room:
+        with self._door:
+            while self._readers:
+                self._reader_left.wait()
+                self._reader_left.clear()
             yield

@@ -33,6 +33,9 @@ class LiveNodes:
         self._rows = FreeList(len(keys))
 
     def rows(self, nodes: Nodes) -> Rows:
+        plain = self._built.find_plain(nodes) if isinstance(self._built, RowIds) else None
+        if plain is not None and (self._is_gone is None or not self._is_gone.take(plain).any()):
+            return plain
         rows = self.find(ids := canonical(nodes))
         if len(rows) and rows[first := rows.argmin()] == MISSING:
             raise unknown(ids[first])

@@ -22,7 +22,7 @@ from hoplane_server.state.snapshot import Job, merged
 from hoplane_server.state.store import Store
 
 SMALLEST_TAIL = 8 << 20
-"""A snapshot is taken when the entries since the last outweigh this, and half of that one."""
+"""A snapshot is taken when the entries since the last outweigh this, and a quarter of it."""
 
 _ENTRY_WEIGHT = 4_096  # replaying an entry takes as long as this many more of its bytes
 _CONTENTION_SECONDS = 10
@@ -119,5 +119,5 @@ class Replica:
 
 def _is_due(sizes: Sizes, weight: int) -> bool:
     """True for the one writer whose entry passes a multiple of the limit."""
-    limit = max(SMALLEST_TAIL, sizes.snapshot_bytes // 2)
+    limit = max(SMALLEST_TAIL, sizes.snapshot_bytes // 4)
     return sizes.tail_weight // limit > (sizes.tail_weight - weight) // limit
