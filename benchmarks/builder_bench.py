@@ -80,8 +80,14 @@ def scale() -> None:
 
 def cost(arguments: list[str | Path], folder: str) -> list[str]:
     start, command = time.perf_counter(), [sys.executable, "-c", _WITH_PEAK_MEMORY, *arguments]
-    kibibytes = re.findall(rb"VmHWM:\s*(\d+)", subprocess.check_output(command, cwd=folder))[-1]
-    return [f"{time.perf_counter() - start:.0f}", f"{int(kibibytes) * 1024 / 1e9:.1f}"]
+    status = subprocess.check_output(command, cwd=folder).decode()
+    return [f"{time.perf_counter() - start:.0f}", peak_gigabytes(status)]
+
+
+def peak_gigabytes(status: str) -> str:
+    """From the text of a process's /proc status."""
+    kibibytes = re.findall(r"VmHWM:\s*(\d+)", status)[-1]
+    return f"{int(kibibytes) * 1024 / 1e9:.1f}"
 
 
 def tables() -> None:

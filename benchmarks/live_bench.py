@@ -1,6 +1,5 @@
 """Durable updates, the restart after them, and new nodes, through a real server."""
 
-import re
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,6 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import workspace
+from builder_bench import peak_gigabytes
 from engine_bench import VARIANTS
 from hoplane_client import Client
 from http_bench import load
@@ -48,10 +48,9 @@ def _update(shape: str, with_redis: bool) -> list[str]:
             server.start()
             if client.predict(range(1_000), outputs=["logits"]) != before:
                 raise AssertionError("the restart changed the answers")
-    peak = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e9
     times = (f"{1e3 * time:,.1f}" for time in np.quantile(seconds, [0.5, 0.99, 1]))
     rate = _BATCH * _BATCHES / sum(seconds)
-    return [f"{rate:,.0f}", *times, f"{peak:.1f}", f"{server.start_seconds:.1f}"]
+    return [f"{rate:,.0f}", *times, peak_gigabytes(status), f"{server.start_seconds:.1f}"]
 
 
 def new_nodes(shape: str) -> None:

@@ -55,6 +55,15 @@ class Transcript(Progress):
         self.text += text + "\n"
 
 
+class Interrupting(Progress):
+    def __init__(self, at):
+        self.at = at
+
+    def say(self, text):
+        if self.at in text:
+            raise KeyboardInterrupt
+
+
 def with_masks(arrays):
     part = np.arange(len(arrays["y"])) * 3 // len(arrays["y"])
     return arrays | {"train_mask": part == 0, "val_mask": part == 1, "test_mask": part == 2}

@@ -19,6 +19,7 @@ from hoplane_cli.options import (
     Threads,
 )
 from hoplane_engine.errors import HoplaneError
+from hoplane_engine.reuse.budget import DEFAULT_MEGABYTES
 
 app = typer.Typer(
     help="Serve a GNN from the fastest variant within each request's accuracy tolerance.",
@@ -125,7 +126,7 @@ def serve(
     ] = False,
     reuse_mb: Annotated[
         int, Option(min=1, envvar="HOPLANE_REUSE_MB", help="Memory for kept rows, in each worker.")
-    ] = 1_024,
+    ] = DEFAULT_MEGABYTES,
 ) -> None:
     """Serve bundles over HTTP."""
     from hoplane_cli.console import ConsoleProgress

@@ -44,14 +44,14 @@ def first_of(
             prefetch(upcoming)
             prefetch(upcoming + 4 * (offsets[i + _AHEAD + 1] - offsets[i + _AHEAD] - 1))
         if i >= 0 and firsts[i] < len(base):
-            _copy(base, firsts[i], sources, offsets[i], offsets[i + 1])
+            copy_run(base, firsts[i], sources, offsets[i], offsets[i + 1])
         elif i >= 0:
-            _copy(moved, firsts[i] - len(base), sources, offsets[i], offsets[i + 1])
+            copy_run(moved, firsts[i] - len(base), sources, offsets[i], offsets[i + 1])
     return offsets, sources
 
 
 @helper
-def _copy(origin: Rows, first: int, out: Rows, start: int, stop: int) -> None:
+def copy_run(origin: Rows, first: int, out: Rows, start: int, stop: int) -> None:
     for k in range(stop - start):
         out[np.uint64(start + k)] = origin[np.uint64(first + k)]
 

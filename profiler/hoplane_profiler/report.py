@@ -1,8 +1,7 @@
 """A bundle's evidence and latency, turned into the figures that routing and users rely on."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hoplane_engine.bundle import Bundle, damage_in
 from hoplane_engine.errors import BundleError
@@ -77,7 +76,11 @@ def stored_report(bundle: Bundle) -> Report:
 
 def make_report(bundle: Bundle, latency: Latency) -> Report:
     manifest, task = bundle.manifest, bundle.manifest.task
-    evidence, reference, profiles = _compare(bundle, latency, range(len(manifest.variants)))
+    with damage_in(bundle.path, "the validation results"):
+        evidence = Evidence.from_files(task, bundle.files.arrays)
+        curves = {index: latency.ms[v.name] for index, v in enumerate(manifest.variants)}
+        reference = _reference(bundle, evidence, curves)
+        profiles = _profiles(bundle, latency, evidence, reference)
     tiers_by_size = {
         size: {tier: choose(profiles, tolerance, size).name for tier, tolerance in TIERS.items()}
         for size in BATCH_SIZES
@@ -107,30 +110,31 @@ def make_report(bundle: Bundle, latency: Latency) -> Report:
     )
 
 
-def without_psgnn(bundle: Bundle, latency: Latency) -> tuple[list[Profile], str] | None:
+def without_psgnn(bundle: Bundle, report: Report) -> tuple[list[Profile], str] | None:
     """The variants that can answer for a node which came after the build, and their reference."""
+    profiles = report.variants
     dense = [index for index, v in enumerate(bundle.manifest.variants) if not v.sparsity]
     if not dense:
         return None
-    _, reference, profiles = _compare(bundle, latency, dense)
-    return [profiles[index] for index in dense], profiles[reference].name
+    evidence = Evidence.from_files(bundle.manifest.task, bundle.files.arrays)
+    reference = _reference(bundle, evidence, {index: profiles[index].latency_ms for index in dense})
+    bounded = [replace(profiles[i], max_loss=_max_loss(evidence, i, reference)) for i in dense]
+    return bounded, profiles[reference].name
 
 
-def _compare(
-    bundle: Bundle, latency: Latency, among: Sequence[int]
-) -> tuple[Evidence | None, int, list[Profile]]:
-    """Every variant's profile, against the reference of those `among`."""
+def _reference(
+    bundle: Bundle, evidence: Evidence | None, curves: dict[int, dict[int, float]]
+) -> int:
+    """Among the variants whose latency `curves` are given."""
     manifest = bundle.manifest
-    with damage_in(bundle.path, "the validation results"):
-        evidence = Evidence.from_files(manifest.task, bundle.files.arrays)
-        names = [variant.name for variant in manifest.variants]
-        if evidence is None or manifest.reference:
-            reference = names.index(manifest.reference or "")
-        else:
-            curves = [latency.ms[names[index]] for index in among]
-            scores = [evidence.scores[index] for index in among]
-            reference = among[pick_reference(scores, [curve[max(curve)] for curve in curves])]
-        return evidence, reference, _profiles(bundle, latency, evidence, reference)
+    if evidence is None or manifest.reference:
+        return [variant.name for variant in manifest.variants].index(manifest.reference or "")
+    scores = [evidence.scores[index] for index in curves]
+    return list(curves)[pick_reference(scores, [curve[max(curve)] for curve in curves.values()])]
+
+
+def _max_loss(evidence: Evidence | None, variant: int, reference: int) -> float:
+    return _round_up(evidence.max_loss(variant, reference)) if evidence else 0.0
 
 
 def _profiles(
@@ -150,7 +154,7 @@ def _profiles(
                 val_score=round(evidence.scores[index], 3) if evidence else None,
                 test_score=test_score,
                 test_standard_error=error,
-                max_loss=_round_up(evidence.max_loss(index, reference)) if evidence else 0.0,
+                max_loss=_max_loss(evidence, index, reference),
                 latency_ms=latency.ms[variant.name],
                 graph_sparsity=round(variant.sparsity.graph, 6) if variant.sparsity else 0.0,
                 weight_sparsity=round(variant.sparsity.weights, 6) if variant.sparsity else 0.0,

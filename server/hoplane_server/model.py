@@ -59,7 +59,7 @@ class Model:
         self._engine, self._metrics = engine, metrics
         self._report = make_report(engine.bundle, latency)
         self._router = Router(self._report.variants, self._report.reference)
-        dense = without_psgnn(engine.bundle, latency)
+        dense = without_psgnn(engine.bundle, self._report)
         self._later_nodes_router = Router(*dense) if dense else None
         self._slowest = max(self._report.variants, key=lambda profile: profile.estimate_ms(1))
         self._batcher = Batcher(self._run, executor, engine.reading)

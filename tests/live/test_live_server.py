@@ -23,7 +23,6 @@ from hoplane_client import (
 )
 from hoplane_engine import Engine
 from hoplane_engine.bundle import Bundle
-from hoplane_profiler.latency import Latency
 from hoplane_profiler.report import stored_report, without_psgnn
 from hoplane_variants.data.sources import load
 from tests.support import (
@@ -159,7 +158,7 @@ def test_a_prediction_sees_one_version_while_nodes_come_and_go(address, shop):
 
 
 def test_a_node_that_the_build_never_saw_is_routed_without_psgnn(client, shop):
-    profiles, reference = without_psgnn(shop, Latency.read(shop))
+    profiles, reference = without_psgnn(shop, stored_report(shop))
     assert [p.name for p in profiles] == ["sage-1x-fp32", "sage-8x-fp32"]
     assert next(p for p in profiles if p.name == reference).max_loss == 0
     new = [{"id": "late", "features": ROW, "neighbors": [4]}]

@@ -11,7 +11,7 @@ from hoplane_profiler import latency
 from hoplane_profiler.report import stored_report
 from hoplane_variants import training
 from hoplane_variants.architectures import ARCHITECTURES
-from tests.support import Transcript, build, small_graph, with_masks
+from tests.support import Interrupting, Transcript, build, small_graph, with_masks
 
 
 def test_every_fp32_variant_of_a_bundle_matches_pygs_full_forward_pass(tmp_path):
@@ -141,15 +141,10 @@ def test_a_build_never_deletes_the_users_files(bundle_copy, tmp_path):
 
 
 def test_an_interrupted_build_resumes_to_the_same_bundle(tmp_path):
-    class Interrupting(Transcript):
-        def say(self, text):
-            if "Trained sage-2x" in text:
-                raise KeyboardInterrupt
-
     whole = build(small_graph(), tmp_path / "whole", prune="1,2,8")
     for seed, resumed in ((1, 0), (0, 2)):
         with pytest.raises(KeyboardInterrupt):
-            build(small_graph(), tmp_path / "b", Interrupting(), prune="1,2,8")
+            build(small_graph(), tmp_path / "b", Interrupting("Trained sage-2x"), prune="1,2,8")
         again = build(small_graph(), tmp_path / "b", said := Transcript(), prune="1,2,8", seed=seed)
         assert (said.text.count("Resumed"), said.text.count("Trained")) == (resumed, 3 - resumed)
     assert again.manifest == whole.manifest

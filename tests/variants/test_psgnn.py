@@ -15,7 +15,7 @@ from hoplane_variants.data.sources import load
 from hoplane_variants.data.synthetic import synthetic_graph
 from hoplane_variants.psgnn import choice
 from hoplane_variants.psgnn.trainee import SparseTrainee
-from tests.support import Transcript, build, hoplane, serving, small_graph
+from tests.support import Interrupting, Transcript, build, hoplane, serving, small_graph
 
 
 def sparse_names(bundle):
@@ -131,14 +131,14 @@ def test_several_labels_a_node(tmp_path):
 
 
 def test_an_interrupted_build_resumes_a_sparse_model_with_its_edges(tmp_path):
-    class Interrupting(Transcript):
-        def say(self, text):
-            if "Trained sage-psgnn-g50-w50-8x" in text:
-                raise KeyboardInterrupt
-
     whole = build(small_graph(), tmp_path / "whole", psgnn="0.5:0.5")
     with pytest.raises(KeyboardInterrupt):
-        build(small_graph(), tmp_path / "b", Interrupting(), psgnn="0.5:0.5")
+        build(
+            small_graph(),
+            tmp_path / "b",
+            Interrupting("Trained sage-psgnn-g50-w50-8x"),
+            psgnn="0.5:0.5",
+        )
     again = build(small_graph(), tmp_path / "b", said := Transcript(), psgnn="0.5:0.5")
     assert "Resumed sage-psgnn-g50-w50 " in said.text
     assert again.manifest == whole.manifest

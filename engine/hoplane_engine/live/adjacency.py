@@ -107,5 +107,4 @@ class LiveAdjacency:
 @kernel
 def _repack(old: Rows, starts: Offsets, lengths: Offsets, new: Rows, new_starts: Offsets) -> None:
     for i in range(len(starts)):
-        for k in range(lengths[i]):
-            new[np.uint64(new_starts[i] + k)] = old[np.uint64(starts[i] + k)]
+        lists.copy_run(old, starts[i], new, new_starts[i], new_starts[i] + lengths[i])

@@ -105,9 +105,7 @@ def merge(spans: Sequence[Changes], directed: bool) -> Changes:
     """Consecutive spans, the oldest first, as one."""
     if len(spans) == 1:
         return spans[0]
-    ids = list(dict.fromkeys(chain.from_iterable(span.ids for span in spans)))
-    position = {node: index for index, node in enumerate(ids)}.__getitem__
-    places = [np.fromiter(map(position, span.ids), np.int32, len(span.ids)) for span in spans]
+    ids, places = numbered([span.ids for span in spans])
 
     def joined(name: str) -> Array:
         parts = [getattr(span, name) for span in spans]
@@ -120,6 +118,13 @@ def merge(spans: Sequence[Changes], directed: bool) -> Changes:
     return Changes(
         version=spans[-1].version, follows=spans[0].follows, ids=ids, texts=texts, **arrays
     ).settled(directed)
+
+
+def numbered(lists: Sequence[Sequence[NodeId]]) -> tuple[list[NodeId], list[Rows]]:
+    """The distinct ids, and each list as positions among them."""
+    ids = list(dict.fromkeys(chain.from_iterable(lists)))
+    position = {node: index for index, node in enumerate(ids)}.__getitem__
+    return ids, [np.fromiter(map(position, nodes), np.int32, len(nodes)) for nodes in lists]
 
 
 def edge_numbers(ends: Rows, directed: bool) -> Array:

@@ -65,7 +65,7 @@ class LiveGraph:
     def __init__(self, bundle: Bundle) -> None:
         manifest, arrays = bundle.manifest, bundle.files.arrays
         self.built = bundle.graph()
-        self.version, self.directed = manifest.graph_version, manifest.directed
+        self.version, self.directed = self.built.version, manifest.directed
         with damage_in(bundle.path, "the graph"):
             keys, count = arrays[layout.NODE_KEYS], manifest.num_nodes
             if keys.shape != (count,) or keys.dtype != np.uint64:

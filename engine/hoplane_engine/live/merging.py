@@ -8,7 +8,7 @@ import numpy as np
 from hoplane_engine.arrays import Array, Offsets, Rows
 from hoplane_engine.hash_order import edge_hash
 from hoplane_engine.jit import helper, kernel
-from hoplane_engine.lists import list_of
+from hoplane_engine.lists import copy_run, list_of
 
 UNCHANGED = -1
 
@@ -63,8 +63,7 @@ def _merge(
 
 @helper
 def _append(out: Rows, count: int, items: Rows) -> int:
-    for k in range(len(items)):
-        out[np.uint64(count + k)] = items[k]
+    copy_run(items, 0, out, count, count + len(items))
     return len(items)
 
 

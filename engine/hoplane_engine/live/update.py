@@ -10,7 +10,7 @@ import numpy as np
 
 from hoplane_engine.arrays import Array
 from hoplane_engine.errors import FeatureError, UpdateError
-from hoplane_engine.live.changes import Changes, edge_numbers
+from hoplane_engine.live.changes import Changes, edge_numbers, numbered
 from hoplane_engine.live.graph import LiveGraph
 from hoplane_engine.node_ids import MISSING, NodeId, Nodes, canonical, unknown
 from hoplane_engine.schema import Texts
@@ -45,15 +45,8 @@ def check_update(graph: LiveGraph, update: Update) -> tuple[Changes, Counts]:
     """The changes that would make the next version. The graph must not change meanwhile."""
     written = read_nodes(graph, update.upsert_nodes, "upsert_nodes")
     adding, removing = (flatten(pairs) for pairs in (update.add_edges, update.remove_edges))
-    named = [*written, *adding, *removing, *canonical(update.remove_nodes)]
-    position = {node: index for index, node in enumerate(dict.fromkeys(named))}
-    ids, places = (
-        list(position),
-        np.fromiter(map(position.__getitem__, named), np.int32, len(named)),
-    )
-    upserted, ends, removed = np.split(
-        places, [len(written), len(written) + len(adding + removing)]
-    )
+    named = [list(written), adding + removing, canonical(update.remove_nodes)]
+    ids, (upserted, ends, removed) = numbered(named)
     ends, added = ends.reshape(-1, 2).T, len(adding) // 2
 
     rows = graph.nodes.find(ids)

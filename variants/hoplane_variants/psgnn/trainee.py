@@ -60,9 +60,8 @@ class SparseTrainee(Trainee):
     def step(self, n_id: Rows) -> None:
         super().step(n_id)
         self.weights.apply()
-        self._alpha.detach().clamp_(
-            min=0.01
-        )  # the served logits lack it, so it must keep their order
+        # The served logits lack it, so it must keep their order.
+        self._alpha.detach().clamp_(min=0.01)
         self._steps += 1
         if self._steps in self._rounds:
             self._prune_and_sprout(self._rounds.pop(self._steps))
