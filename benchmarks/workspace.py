@@ -58,7 +58,7 @@ def bundle(shape: str) -> Path:
     """Built anew on each run. One epoch is enough: speed does not depend on the weights."""
     shutil.rmtree(WORK / shape, ignore_errors=True)
     options = ("--out", WORK / shape, "--epochs", "1", "--prune", "1,8", "--psgnn", "none")
-    _run(sys.executable, "-m", "hoplane_cli", "build", graph(shape), *options)
+    _run(sys.executable, "-m", "hoplane_cli", "build", graph(shape), *options, "--device", "cpu")
     return WORK / shape
 
 

@@ -13,7 +13,6 @@ from tempfile import TemporaryFile
 import numpy as np
 import pytest
 
-from hoplane_client import Client
 from hoplane_engine.progress import SILENT, Progress
 from hoplane_variants.builder import build_bundle
 from hoplane_variants.data.dataset import from_arrays
@@ -101,10 +100,12 @@ def running(command, **options):
 
 
 @contextmanager
-def serving(*arguments, **options):
+def serving(*arguments, command=HOPLANE, **options):
     """Yield a real server's URL, and a function that reads its log."""
+    from hoplane_client import Client  # the GPU tests run without a web library
+
     url = f"http://127.0.0.1:{(port := free_port())}"
-    with running([*HOPLANE, "serve", *arguments, "--port", port], **options) as (process, log):
+    with running([*command, "serve", *arguments, "--port", port], **options) as (process, log):
         with Client(url) as client:
             wait_for(lambda: client.ready() or process.poll() is not None)
         assert process.poll() is None, log()

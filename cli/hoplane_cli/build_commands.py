@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from hoplane_cli.options import BundlePath, CheckLogits, Encoding, Fanout, ModelArgs, Precision
+from hoplane_cli.options import (
+    BundlePath,
+    CheckLogits,
+    Device,
+    Encoding,
+    Fanout,
+    ModelArgs,
+    Precision,
+)
 
 if TYPE_CHECKING:
     from hoplane_engine.bundle import Bundle
@@ -134,10 +142,12 @@ def build(
             help="The data holds the updates up to this one. [default: an export's own, else 0]"
         ),
     ] = None,
+    device: Device = "auto",
 ) -> None:
     """Rank the features, train and profile the variants, and write a bundle."""
     given = dict(locals())
     from hoplane_cli.console import ConsoleProgress
+    from hoplane_engine.devices import open_backend
     from hoplane_engine.writer import check_replaceable
     from hoplane_variants.errors import SettingsError
     from hoplane_variants.settings import Settings
@@ -157,6 +167,7 @@ def build(
     name = Path(data.rpartition(":")[2] if data else nodes or features or "graph").name
     out = out or Path("bundles", name.partition(".")[0].lower() or "graph")
     check_replaceable(out.resolve())
+    backend = open_backend(device)
 
     progress = ConsoleProgress()
     with progress.task("Reading the data", 1):
@@ -173,7 +184,7 @@ def build(
     from hoplane_variants.user_model import UserModel
 
     master = UserModel.load(model, model_args, check_logits, settings) if model else None
-    _announce(build_bundle(dataset, out, settings, progress, master), out)
+    _announce(build_bundle(dataset, out, settings, progress, master, backend), out)
 
 
 def add(
@@ -194,10 +205,12 @@ def add(
             "--held-out", help="The model saw no label of the validation nodes that build chose."
         ),
     ] = False,
+    device: Device = "auto",
 ) -> None:
     """Add and profile a variant that you trained on some of the columns."""
     from hoplane_cli.console import ConsoleProgress
     from hoplane_engine.bundle import Bundle
+    from hoplane_engine.devices import open_backend
     from hoplane_variants.adding import add_variant
     from hoplane_variants.settings import Settings
     from hoplane_variants.user_model import UserModel
@@ -215,6 +228,7 @@ def add(
         settings,
         name=name,
         held_out=held_out,
+        device=open_backend(device),
         progress=ConsoleProgress(),
     )
     _announce(extended, out)

@@ -17,6 +17,7 @@ import numpy as np
 from hoplane_cli.console import ConsoleProgress, out, table
 from hoplane_client import Answer, Client
 from hoplane_engine.arrays import Array
+from hoplane_engine.devices import open_backend
 from hoplane_engine.errors import HoplaneError
 from hoplane_profiler.policy import TIERS
 from hoplane_variants.builder import build_bundle
@@ -37,7 +38,9 @@ def run_demo(port: int | None, stay_up: bool) -> None:
     progress.say("This graph is synthetic: it shows the trade-off, not accuracy on real data.")
     dataset = synthetic_graph()
     with TemporaryDirectory(prefix="hoplane-demo-") as folder:
-        bundle = build_bundle(dataset, Path(folder, "demo"), _SETTINGS, progress)
+        bundle = build_bundle(
+            dataset, Path(folder, "demo"), _SETTINGS, progress, None, open_backend()
+        )
         # A transport of its own keeps the client off any proxy in the environment.
         url = f"http://{_HOST}:{port}"
         with (

@@ -12,6 +12,8 @@ from hoplane_cli import build_commands
 from hoplane_cli.options import (
     DEFAULT_STATE_DIR,
     BundlePath,
+    Device,
+    DeviceCache,
     Encoding,
     RedisAssumeDurable,
     RedisUrl,
@@ -34,7 +36,12 @@ app.command()(build_commands.add)
 
 
 @app.command()
-def profile(bundle: BundlePath, threads: Threads = None) -> None:
+def profile(
+    bundle: BundlePath,
+    threads: Threads = None,
+    device: Device = "auto",
+    device_cache: DeviceCache = 0,
+) -> None:
     """Measure latency again on this hardware, and store it with the bundle."""
     from hoplane_cli.console import ConsoleProgress
     from hoplane_cli.reporting import print_report
@@ -42,7 +49,9 @@ def profile(bundle: BundlePath, threads: Threads = None) -> None:
     from hoplane_profiler.latency import measure
     from hoplane_profiler.report import make_report
 
-    engine = Engine.open(bundle, threads=threads)
+    engine = Engine.open(
+        bundle, device=device, device_cache_megabytes=device_cache, threads=threads
+    )
     latency = measure(engine, ConsoleProgress())
     print_report(make_report(engine.bundle, latency))
     latency.write(engine.bundle)
@@ -81,12 +90,13 @@ def score(
     variant: Annotated[str | None, Option(help="This variant, in place of a tolerance.")] = None,
     outputs: Annotated[str | None, Option(help="probabilities, logits, or both.")] = None,
     threads: Threads = None,
+    device: Device = "auto",
 ) -> None:
     """Write the server's answers for all nodes, or some, in bounded memory."""
     from hoplane_cli import scoring
     from hoplane_cli.console import ConsoleProgress
     from hoplane_engine.bundle import Bundle
-    from hoplane_engine.cpu.backend import CpuBackend
+    from hoplane_engine.devices import open_backend
     from hoplane_engine.engine import Engine
     from hoplane_profiler.policy import choose, parse_tolerance
     from hoplane_profiler.report import HEADLINE_SIZE, stored_report
@@ -95,7 +105,7 @@ def score(
     if variant and tolerance:
         raise HoplaneError("give --variant or --tolerance, not both")
     points = parse_tolerance(tolerance or "exact")
-    engine, progress = Engine(Bundle.open(bundle), CpuBackend(threads)), ConsoleProgress()
+    engine, progress = Engine(Bundle.open(bundle), open_backend(device, threads)), ConsoleProgress()
     variant = variant or choose(stored_report(engine.bundle).variants, points, HEADLINE_SIZE).name
     options = TableOptions(id_column=id_column, encoding=encoding)
     rows = scoring.score(engine, variant, out, nodes, options, listed(outputs), progress)
@@ -111,9 +121,17 @@ def serve(
     host: Annotated[str, Option(envvar="HOPLANE_HOST")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, envvar="HOPLANE_PORT")] = 8000,
     workers: Annotated[
-        int, Option(min=1, max=1024, envvar="HOPLANE_WORKERS", help="Processes.")
-    ] = 1,
+        int | None,
+        Option(
+            min=1,
+            max=1024,
+            envvar="HOPLANE_WORKERS",
+            help="Processes. [default: 1, or one for each GPU]",
+        ),
+    ] = None,
     threads: Threads = None,
+    device: Device = "auto",
+    device_cache: DeviceCache = 0,
     no_auth: Annotated[
         bool,
         Option("--no-auth", envvar="HOPLANE_NO_AUTH", help="Allow a host other than loopback."),
@@ -139,6 +157,8 @@ def serve(
         port=port,
         workers=workers,
         threads=threads,
+        device=device,
+        device_cache_megabytes=device_cache,
         no_auth=no_auth,
         reuse_megabytes=0 if no_reuse else reuse_mb,
         store=Store(
@@ -201,3 +221,7 @@ def main() -> None:
         sys.exit(f"error: {error}")
     except MemoryError as error:
         sys.exit(f"error: out of memory. {error}")
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # torch's, which is slow to import
+            raise
+        sys.exit(f"error: the GPU is out of memory; pass --device cpu. {error}")

@@ -15,6 +15,18 @@ Threads = Annotated[
         help="Threads for each worker. [default: the cores, shared among the workers]",
     ),
 ]
+Device = Annotated[
+    str, Option(envvar="HOPLANE_DEVICE", help="auto (a GPU if there is one), cpu, cuda or cuda:N.")
+]
+DeviceCache = Annotated[
+    int,
+    Option(
+        min=0,
+        envvar="HOPLANE_DEVICE_CACHE",
+        metavar="MB",
+        help="GPU memory for the most-read feature rows, in each worker.",
+    ),
+]
 Fanout = Annotated[
     str | None,
     Option(

@@ -21,6 +21,16 @@ def print_inputs(report: Report) -> None:
     out.print(inputs)
 
 
+def _print_device_use(report: Report) -> None:
+    uses = table("Variant", "Batch", "Transfer\nms", "Compute\nms", "Shipped\nMB", "Memory\nMB")
+    for profile in report.variants:
+        for size, use in profile.on_device.items():
+            figures = use.transfer_ms, use.compute_ms, use.shipped_bytes / 1e6
+            memory = f"{use.memory_bytes / 1e6:.1f}"
+            uses.add_row(profile.name, str(size), *(f"{value:.3g}" for value in figures), memory)
+    out.print(uses)
+
+
 def print_json(report: Report) -> None:
     print(json.dumps(asdict(report), indent=1))
 
@@ -53,6 +63,8 @@ def print_report(report: Report) -> None:
     )
     out.print(costs)
     out.print(f"MFLOP are for a pass over all nodes. Timed on {report.hardware}.")
+    if any(profile.on_device for profile in report.variants):
+        _print_device_use(report)
 
     tiers = table(
         "Tier",

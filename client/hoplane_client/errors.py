@@ -87,3 +87,7 @@ class Unavailable(ApiError):
 
     code = "unavailable"
     status = 503
+
+
+class OutOfDeviceMemory(Unavailable):
+    code = "out_of_device_memory"

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from hoplane_engine.engine import Engine
 
 __all__ = ["Engine"]
+__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:

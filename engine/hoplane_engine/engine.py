@@ -1,7 +1,5 @@
 """A bundle, loaded and ready to answer."""
 
-from __future__ import annotations  # or each prediction would evaluate those of `run`
-
 import os
 import reprlib
 import threading
@@ -14,12 +12,11 @@ from typing import Self
 import numpy as np
 
 from hoplane_engine import layout
-from hoplane_engine.arrays import Floats, Rows
-from hoplane_engine.backend import Backend, LoadedLayer
+from hoplane_engine.arrays import Rows
+from hoplane_engine.backend import Backend, DeviceUse, LoadedLayer
 from hoplane_engine.bundle import Bundle, damage_in
-from hoplane_engine.cpu.backend import CpuBackend
+from hoplane_engine.devices import open_backend
 from hoplane_engine.errors import BundleError, UnknownVariantError, UnseenNodeError
-from hoplane_engine.executor import execute
 from hoplane_engine.layers import group_layers
 from hoplane_engine.live.changes import Changes
 from hoplane_engine.live.graph import LiveGraph
@@ -27,7 +24,6 @@ from hoplane_engine.live.lock import SharedLock
 from hoplane_engine.live.patch import Patch
 from hoplane_engine.live.update import Counts, GivenNodes, Pairs, Update, check_update
 from hoplane_engine.manifest import Variant
-from hoplane_engine.mapping import touch
 from hoplane_engine.node_ids import Nodes
 from hoplane_engine.plan import logits_agree
 from hoplane_engine.prediction import Prediction
@@ -57,26 +53,29 @@ class Engine:
         """While it is held, the graph stays at one version."""
         self._updating = threading.Lock()
         self._residents = {v.name: self._load(v, budget) for v in bundle.manifest.variants}
+        self._placement = backend.place(self.graph, bundle.manifest.variants)
 
     @classmethod
     def open(
         cls,
         bundle: str | os.PathLike[str],
         *,
+        device: str = "auto",
+        device_cache_megabytes: float = 0,
         threads: int | None = None,
         reuse_megabytes: float = DEFAULT_MEGABYTES,
     ) -> Self:
-        """Load a bundle onto `threads` cores (default: all), then check and warm each variant."""
+        """Load a bundle onto a GPU or `threads` cores (default: all), checked and warm."""
         budget = Budget(reuse_megabytes) if reuse_megabytes else None
-        return cls(Bundle.open(bundle), CpuBackend(threads), budget).warmed()
+        backend = open_backend(device, threads, device_cache_megabytes)
+        return cls(Bundle.open(bundle), backend, budget).warmed()
 
     @property
     def variants(self) -> list[str]:
         return list(self._residents)
 
     def warmed(self) -> Self:
-        for table in self.graph.built.tables.values():
-            touch(table)
+        self._placement.warm()
         for name in self._residents:
             self.check(name)
         return self
@@ -130,23 +129,11 @@ class Engine:
     ) -> Prediction:
         """`predict` for rows of the graph, unchecked. Hold `reading` if updates may come."""
         resident, graph = self._resident(variant), self.graph
-        table, wiring = resident.variant.table, graph.wirings[resident.variant.adjacency]
         if resident.variant.sparsity and not graph.nodes.are_built(n_id):
             raise UnseenNodeError(f"{variant} answers only for nodes that its build saw")
-        edges = patch.edges(wiring) if patch else wiring.incoming
         memo = resident.memo if reuse and not patch else None
         stores = memo.acquire(len(graph.nodes.keys)) if memo else ()
-        locate = (
-            partial((patch or graph.features).locate, table)
-            if patch or graph.features.is_written
-            else None
-        )
-
-        def run(layers: Sequence[LoadedLayer], rows: Rows) -> Floats:
-            return execute(
-                self.backend, layers, graph.built.tables[table], edges, rows, locate, stores
-            )
-
+        run = partial(self._placement.run, resident.variant, patch, stores)
         try:
             if memo and stores:
                 logits = memo.answer(n_id, partial(run, resident.to_logits))
@@ -158,6 +145,11 @@ class Engine:
                 memo.release()
         calibration = resident.variant.calibration
         return Prediction(logits, self.task, calibration, variant, graph.version, hidden)
+
+    def inspect(self, n_id: Rows, variant: str) -> DeviceUse | None:
+        """Run one batch, and say what it cost the device. None on a CPU."""
+        resident = self._resident(variant)
+        return self._placement.inspect(resident.variant, resident.to_logits, n_id)
 
     def sweep_rows(self, n_id: Rows, variant: str, scratch: Path) -> Iterator[Prediction]:
         """`predict_rows` for much of the graph as built, in chunks and in bounded memory."""
@@ -187,7 +179,8 @@ class Engine:
     def apply(self, changes: Changes) -> None:
         graph = self.graph
         with self.reading.exclusive():
-            features, touched = graph.apply(changes)
+            features, touched = effect = graph.apply(changes)
+            self._placement.follow(effect)
             for resident in self._residents.values():
                 if resident.memo:
                     name, rows = resident.variant.adjacency, len(graph.nodes.keys)

@@ -9,6 +9,14 @@ class BundleError(HoplaneError):
     """A bundle is missing, damaged, too new, or cannot be written."""
 
 
+class DeviceError(HoplaneError):
+    """The device that was asked for is missing, or cannot do the work."""
+
+
+class DeviceMemoryError(DeviceError):
+    """The work does not fit in the device's free memory, even in parts."""
+
+
 class UnknownNodeError(HoplaneError):
     """An id names no node of the graph."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Hop(NamedTuple):
 def execute(
     backend: Backend,
     layers: Sequence[LoadedLayer],
-    table: Array,
+    table: Any,
     edges: Edges,
     n_id: Rows,
     locate: Locator | None = None,

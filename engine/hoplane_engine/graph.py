@@ -11,6 +11,8 @@ from hoplane_engine.arrays import Array, Offsets, Rows, read_only
 from hoplane_engine.lists import count_others, first_of
 
 MAX_NODES = 2**31 - 2
+NO_NODE = MAX_NODES + 1
+"""Pads a list of nodes on a device."""
 _NOT_MOVED = read_only(np.empty(0, np.int32))
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hoplane_engine.arrays import Floats
+import numpy as np
+
+from hoplane_engine.arrays import Array, Floats
 from hoplane_engine.plan import (
     Activate,
     Activation,
@@ -58,8 +60,21 @@ class Layer:
         return [(own, 0), (0, 1)] if join == "concat" else [(own, 1)]
 
     @property
+    def adds_on(self) -> bool:
+        """Such a layer's input stays in fp32, or rounding would pile up from hop to hop."""
+        return self.aggregate.join == "teleport" or any(dense.residual for dense in self.dense)
+
+    @property
     def output_width(self) -> int:
         return len(self.dense[-1].bias) if self.dense else len(self.parts) * self.width
+
+
+def check_table(table: Array, first: Layer) -> None:
+    is_matrix = table.ndim == 2 and table.flags.c_contiguous
+    if table.dtype not in (np.float32, np.float16) or not is_matrix:
+        raise ValueError("a feature table must be a row-major matrix of fp32 or fp16")
+    if not 0 < first.width <= table.shape[1]:
+        raise ValueError(f"the table has {table.shape[1]} columns, not {first.width}")
 
 
 def group_layers(steps: Sequence[Step], weights: Weights, width: int) -> list[Layer]:

@@ -12,7 +12,8 @@ def rehearse(engine: Engine) -> None:
     )
     features = twin.graph.features
     nodes = [{"id": "\0", "features": features.schema.merged(*features.read(0), {})}]
-    for dense in [variant.name for variant in variants if not variant.sparsity][:1]:
+    # The narrowest, since a GPU's twin copies the table that it reads.
+    for dense in [variant.name for variant in variants if not variant.sparsity][-1:]:
         twin.predict(["\0"], dense, new_nodes=nodes, new_edges=[("\0", "\0")])
         for _ in range(3):
             twin.update(upsert_nodes=nodes, add_edges=[("\0", "\0")])

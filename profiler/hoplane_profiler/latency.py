@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from hoplane_engine import layout
+from hoplane_engine.backend import DeviceUse
 from hoplane_engine.bundle import Bundle, damage_in
 from hoplane_engine.plan import Record
 from hoplane_engine.progress import SILENT, Progress
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 BATCH_SIZES = (1, 8, 32, 128, 1024)
 
+_INSPECTED_SIZES = BATCH_SIZES[-2:]  # a smaller transfer is over before its launch is
 _ROUNDS = 7
 _TURN_SECONDS = 0.008
 _TURN_CALLS = 40
@@ -31,6 +33,7 @@ class Latency(Record):
     bundle_id: str
     hardware: str
     ms: dict[str, Annotated[dict[PositiveInt, PositiveFloat], Field(min_length=1)]]
+    device_use: dict[str, dict[PositiveInt, DeviceUse]] = Field(default_factory=dict)
 
     @classmethod
     def read(cls, bundle: Bundle) -> Self | None:
@@ -69,6 +72,9 @@ def measure(engine: "Engine", progress: Progress = SILENT) -> Latency:
                 ):
                     continue
                 batches = rng.integers(engine.graph.built.num_nodes, size=(_TURN_CALLS, size))
+                if engine.backend.device != "cpu" and not seconds[variant, size]:
+                    for n_id in batches[-2:].astype(np.int32):  # one compiles, one is recorded
+                        engine.predict_rows(n_id, variant, reuse=False)
                 turn_ends = time.perf_counter() + _TURN_SECONDS
                 for n_id in batches.astype(np.int32):
                     start = time.perf_counter()
@@ -83,5 +89,18 @@ def measure(engine: "Engine", progress: Progress = SILENT) -> Latency:
         for name in engine.variants
     }
     return Latency(
-        bundle_id=engine.bundle.manifest.bundle_id, hardware=engine.backend.hardware, ms=ms
+        bundle_id=engine.bundle.manifest.bundle_id,
+        hardware=engine.backend.hardware,
+        ms=ms,
+        device_use={name: use for name in engine.variants if (use := _inspect(engine, name, rng))},
     )
+
+
+def _inspect(engine: "Engine", variant: str, rng: np.random.Generator) -> dict[int, DeviceUse]:
+    """For each size, the batch with the median transfer time."""
+    found = {}
+    for size in _INSPECTED_SIZES:
+        batches = rng.integers(engine.graph.built.num_nodes, size=(_ROUNDS, size), dtype=np.int32)
+        if uses := sorted(filter(None, (engine.inspect(n_id, variant) for n_id in batches))):
+            found[size] = uses[len(uses) // 2]
+    return found

@@ -4,7 +4,7 @@ import math
 import re
 import reprlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from hoplane_engine.errors import HoplaneError
@@ -32,6 +32,16 @@ def parse_tolerance(text: str) -> float:
 
 
 @dataclass(frozen=True)
+class OnDevice:
+    """One batch on a GPU. The two times add up to its latency."""
+
+    transfer_ms: float
+    compute_ms: float
+    shipped_bytes: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
 class Profile:
     """What is known of one variant. Scores and losses are in points."""
 
@@ -51,6 +61,8 @@ class Profile:
     """For one pass over the whole graph."""
     features: tuple[str, ...] = ()
     """The names of its columns; the most useful first, unless the user chose them."""
+    on_device: dict[int, OnDevice] = field(default_factory=dict)
+    """By batch size. Empty on a CPU."""
 
     def estimate_ms(self, size: int) -> float:
         """Linear between the measured batch sizes, and proportional beyond the largest."""

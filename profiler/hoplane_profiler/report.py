@@ -10,7 +10,7 @@ from hoplane_engine.task import Label
 from hoplane_profiler.evidence import TEST_SCORES, Evidence
 from hoplane_profiler.flops import count_flops
 from hoplane_profiler.latency import BATCH_SIZES, Latency
-from hoplane_profiler.policy import TIERS, Profile, choose
+from hoplane_profiler.policy import TIERS, OnDevice, Profile, choose
 
 HEADLINE_SIZE = BATCH_SIZES[-1]
 SHOWN_SIZES = (1, 32, 1024)
@@ -160,9 +160,18 @@ def _profiles(
                 weight_sparsity=round(variant.sparsity.weights, 6) if variant.sparsity else 0.0,
                 flops=count_flops(bundle, variant),
                 features=tuple(names[feature] for feature in bundle.scaling(variant).features),
+                on_device=_on_device(latency, variant.name),
             )
         )
     return profiles
+
+
+def _on_device(latency: Latency, variant: str) -> dict[int, OnDevice]:
+    split = {}
+    for size, (transfer_ms, *sizes) in latency.device_use.get(variant, {}).items():
+        transfer_ms = min(round(transfer_ms, 5), whole_ms := latency.ms[variant][size])
+        split[size] = OnDevice(transfer_ms, round(whole_ms - transfer_ms, 5), *sizes)
+    return split
 
 
 def pick_reference(scores: list[float], latency_ms: list[float]) -> int:

@@ -1,7 +1,6 @@
 """The routes, and the one place where errors become HTTP."""
 
 from http import HTTPStatus
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -11,6 +10,7 @@ from starlette.exceptions import HTTPException
 
 from hoplane_client import schemas
 from hoplane_client.errors import ApiError
+from hoplane_engine import __version__
 from hoplane_server import predict_route, update_route
 from hoplane_server.service import Service
 
@@ -19,7 +19,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": schemas.ErrorBody}}
 
 def create_app(service: Service) -> FastAPI:
     """The service's models are warm already, so the app is ready as soon as it answers."""
-    app = FastAPI(title="Hoplane", version=version("hoplane"), redoc_url=None)
+    app = FastAPI(title="Hoplane", version=__version__, redoc_url=None)
     for name, route, endpoint in (
         ("update", update_route, update_route.UpdateEndpoint(service)),
         ("predict", predict_route, predict_route.PredictEndpoint(service)),

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -44,19 +45,24 @@ _Queues: TypeAlias = dict[Work, deque[_Job]]
 class Batcher:
     """Small requests that arrive in one turn of the event loop run together at its end.
 
-    Large ones run on `executor`, one batch at a time, and gather while it is busy. All run under
+    Large ones run on `executor`, `lanes` batches at a time, and gather meanwhile. All run under
     `reading`, for which the event loop never waits: during an update, every request is large.
     """
 
     def __init__(
-        self, run: Callable[[Work, Rows], Prediction], executor: Executor, reading: SharedLock
+        self,
+        run: Callable[[Work, Rows], Prediction],
+        executor: Executor,
+        reading: SharedLock,
+        lanes: int = 1,
     ) -> None:
         self._run = run
         self._reading = reading
         self._executor = executor
         self._small: _Queues = {}
         self._large: _Queues = {}
-        self._draining: asyncio.Task[None] | None = None
+        self._lanes = lanes
+        self._draining: set[object] = set()
 
     def submit(self, work: Work, n_id: Rows, estimate_ms: float) -> asyncio.Future[Result]:
         loop = asyncio.get_running_loop()
@@ -87,16 +93,16 @@ class Batcher:
 
     def _queue_large(self, work: Work, jobs: list[_Job]) -> None:
         self._large.setdefault(work, deque()).extend(jobs)
-        if self._draining is None:
-            self._draining = asyncio.create_task(self._drain_large())
+        if len(self._draining) < self._lanes:
+            self._draining.add(asyncio.create_task(self._drain_large()))
 
     def _drain_small(self) -> None:
         while self._small:
             work, jobs = _take(self._small)
             if self._reading.acquire(blocking=False):
-                outcome = self._attempt(work, jobs)
+                outcomes = self._attempt(work, jobs)
                 self._reading.release()
-                _deliver(jobs, outcome)
+                _deliver(jobs, outcomes)
             else:
                 self._queue_large(work, jobs)
 
@@ -106,14 +112,17 @@ class Batcher:
                 work, jobs = _take(self._large)
                 _deliver(jobs, await self._on_thread(partial(self._attempt, work, jobs)))
         finally:
-            self._draining = None
+            self._draining.discard(asyncio.current_task())
 
-    def _attempt(self, work: Work, jobs: list[_Job]) -> Prediction | Exception:
+    def _attempt(self, work: Work, jobs: list[_Job]) -> list[Result | Exception]:
+        """After a failure each request runs alone, so that one cannot fail the others."""
         try:
             n_id = jobs[0].n_id if len(jobs) == 1 else np.concatenate([job.n_id for job in jobs])
-            return self._run(work, n_id)
+            prediction = self._run(work, n_id)
         except Exception as error:  # it belongs to the requests, which would otherwise hang
-            return error
+            return [error] if len(jobs) == 1 else [self._attempt(work, [job])[0] for job in jobs]
+        ends = accumulate((len(job.n_id) for job in jobs), initial=0)
+        return [(prediction, slice(*rows)) for rows in pairwise(ends)]
 
 
 def _take(queues: _Queues) -> tuple[Work, list[_Job]]:
@@ -129,14 +138,11 @@ def _take(queues: _Queues) -> tuple[Work, list[_Job]]:
     return work, jobs
 
 
-def _deliver(jobs: list[_Job], outcome: Prediction | Exception) -> None:
-    start = 0
-    for n_id, result in jobs:
-        rows = slice(start, start + len(n_id))
-        start = rows.stop
+def _deliver(jobs: list[_Job], outcomes: list[Result | Exception]) -> None:
+    for (_, result), outcome in zip(jobs, outcomes, strict=True):
         if result.cancelled():
             continue
         if isinstance(outcome, Exception):
             result.set_exception(outcome)
         else:
-            result.set_result((outcome, rows))
+            result.set_result(outcome)

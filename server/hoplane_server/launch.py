@@ -1,7 +1,9 @@
 """Starting the server: bundles are checked and timed once, then each worker loads them."""
 
+import fcntl
 import gc
 import ipaddress
+import itertools
 import multiprocessing
 import os
 import re
@@ -19,8 +21,8 @@ from pydantic import BaseModel
 from uvicorn.config import STARTUP_FAILURE
 
 from hoplane_engine.bundle import Bundle
-from hoplane_engine.cpu.backend import CpuBackend
 from hoplane_engine.cpu.pool import available_cores
+from hoplane_engine.devices import find_devices, open_backend
 from hoplane_engine.engine import Engine
 from hoplane_engine.errors import BundleError, HoplaneError
 from hoplane_engine.progress import SILENT, Progress
@@ -48,6 +50,8 @@ class _WorkerPlan(BaseModel):
     """Every worker routes by the same figures."""
 
     threads: int
+    devices: list[str]
+    device_cache_megabytes: int
     reuse_megabytes: int
     store: Store
     bundles: dict[str, Path]
@@ -59,8 +63,10 @@ def serve(
     *,
     host: str,
     port: int,
-    workers: int,
+    workers: int | None,
     threads: int | None,
+    device: str,
+    device_cache_megabytes: int,
     no_auth: bool,
     reuse_megabytes: int,
     store: Store,
@@ -69,10 +75,12 @@ def serve(
     """Serve each [NAME=]BUNDLE until a signal stops it. No port opens before they are warm."""
     bundles = name_bundles(arguments)
     _check_address(host, port, no_auth)
+    devices = find_devices(device)
+    workers = workers or len(devices)
     threads = threads or max(available_cores() // workers, 1)
     for name in bundles:  # so that a wrong Redis is named before the long work
         store.log(name).read(after=sys.maxsize)
-    engines = _open(bundles, threads, reuse_megabytes)
+    engines = _open(bundles, devices[0], threads, device_cache_megabytes, reuse_megabytes)
     latency = {name: _latency_here(name, engine, progress) for name, engine in engines.items()}
     options = {"host": host, "port": port, "timeout_keep_alive": _KEEP_ALIVE_SECONDS}
     options["timeout_graceful_shutdown"] = _DRAIN_SECONDS
@@ -87,6 +95,8 @@ def serve(
         plan.write_text(
             _WorkerPlan(
                 threads=threads,
+                devices=devices,
+                device_cache_megabytes=device_cache_megabytes,
                 reuse_megabytes=reuse_megabytes,
                 store=store,
                 bundles=bundles,
@@ -105,7 +115,10 @@ def worker_app() -> FastAPI:
     plan = _WorkerPlan.model_validate_json(plan_file.read_bytes())
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        engines = _open(plan.bundles, plan.threads, plan.reuse_megabytes)
+        device = plan.devices[claim_slot(plan_file.parent) % len(plan.devices)]
+        engines = _open(
+            plan.bundles, device, plan.threads, plan.device_cache_megabytes, plan.reuse_megabytes
+        )
         for name, engine in engines.items():
             if engine.bundle.manifest.bundle_id != plan.latency[name].bundle_id:
                 raise BundleError(f"{engine.bundle.path} was rebuilt; start the server again")
@@ -115,6 +128,18 @@ def worker_app() -> FastAPI:
     except HoplaneError as error:
         plan_file.with_name(_FAILURE).write_text(str(error))
         sys.exit(STARTUP_FAILURE)  # uvicorn then stops, and does not try for ever
+
+
+def claim_slot(folder: Path) -> int:
+    """The lowest number that no living worker has."""
+    for slot in itertools.count():
+        lock = os.open(folder / f"slot-{slot}", os.O_CREAT | os.O_WRONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            os.close(lock)
+    return slot
 
 
 def _stop_with_parent() -> None:
@@ -160,8 +185,11 @@ def _check_address(host: str, port: int, no_auth: bool) -> None:
         raise LaunchError(f"cannot listen on {host}:{port}: {error}") from error
 
 
-def _open(bundles: dict[str, Path], threads: int, reuse_megabytes: int) -> dict[str, Engine]:
-    backend, budget = CpuBackend(threads), Budget(reuse_megabytes) if reuse_megabytes else None
+def _open(
+    bundles: dict[str, Path], device: str, threads: int, cache_megabytes: int, reuse_megabytes: int
+) -> dict[str, Engine]:
+    backend = open_backend(device, threads, cache_megabytes / len(bundles))
+    budget = Budget(reuse_megabytes) if reuse_megabytes else None
     return {
         name: Engine(Bundle.open(path), backend, budget).warmed() for name, path in bundles.items()
     }
@@ -178,7 +206,7 @@ def _latency_here(name: str, engine: Engine, progress: Progress) -> Latency:
 def _app(
     engines: dict[str, Engine], latency: dict[str, Latency], store: Store, shared_metrics: bool
 ) -> FastAPI:
-    service = Service(Metrics(shared_metrics))
+    service = Service(Metrics(shared_metrics), next(iter(engines.values())).backend.lanes)
     for name, engine in engines.items():
         rehearse(engine)
         service.add(name, engine, latency[name], store)

@@ -35,6 +35,12 @@ class Metrics:
             buckets=_NODES,
             registry=own,
         )
+        self._shipped = Counter(
+            "hoplane_shipped_bytes",
+            "Rows sent from the host to a GPU.",
+            ("model", "variant"),
+            registry=own,
+        )
         self._errors = Counter(
             "hoplane_errors", "Refused and failed requests.", ("model", "code"), registry=own
         )
@@ -60,6 +66,9 @@ class Metrics:
 
     def batched(self, model: str, variant: str, nodes: int) -> None:
         self._batch_series(model, variant).observe(nodes)
+
+    def shipped(self, model: str, variant: str, size: int) -> None:
+        self._shipped.labels(model, variant).inc(size)
 
     def updated(self, model: str) -> None:
         self._updates.labels(model).inc()

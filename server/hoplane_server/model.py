@@ -19,7 +19,7 @@ from hoplane_client.schemas import (
 )
 from hoplane_engine.arrays import Rows
 from hoplane_engine.engine import Engine
-from hoplane_engine.errors import FeatureError, UnknownNodeError, UpdateError
+from hoplane_engine.errors import DeviceMemoryError, FeatureError, UnknownNodeError, UpdateError
 from hoplane_engine.live.patch import Patch
 from hoplane_engine.live.update import Update
 from hoplane_engine.prediction import Prediction
@@ -62,7 +62,8 @@ class Model:
         dense = without_psgnn(engine.bundle, self._report)
         self._later_nodes_router = Router(*dense) if dense else None
         self._slowest = max(self._report.variants, key=lambda profile: profile.estimate_ms(1))
-        self._batcher = Batcher(self._run, executor, engine.reading)
+        self._batcher = Batcher(self._run, executor, engine.reading, engine.backend.lanes)
+        engine.backend.take_shipped()  # those of the warm-up belong to no request
         self._follower = Follower(name, engine, store)
 
     def describe(self) -> ModelReport:
@@ -144,9 +145,15 @@ class Model:
         if work.removals != self._engine.graph.nodes.removals:
             raise _RowsMovedError
         self._metrics.batched(self.name, work.variant, len(n_id))
-        return self._engine.predict_rows(
-            n_id, work.variant, embeddings=work.embeddings, patch=patch
-        )
+        try:
+            return self._engine.predict_rows(
+                n_id, work.variant, embeddings=work.embeddings, patch=patch
+            )
+        except DeviceMemoryError as error:
+            raise errors.OutOfDeviceMemory(str(error)) from None
+        finally:
+            if size := self._engine.backend.take_shipped():
+                self._metrics.shipped(self.name, work.variant, size)
 
     def _answer(
         self, request: PredictRequest, route: Route, prediction: Prediction, rows: slice

@@ -12,11 +12,10 @@ from hoplane_server.state.store import Store
 
 
 class Service:
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: Metrics, lanes: int) -> None:
         self.metrics = metrics
         self.models: dict[str, Model] = {}
-        # One thread for all models: the engine's own pool already fills the cores.
-        self._executor = ThreadPoolExecutor(1, thread_name_prefix="hoplane-batch")
+        self._executor = ThreadPoolExecutor(lanes, thread_name_prefix="hoplane-batch")
 
     def add(self, name: str, engine: Engine, latency: Latency, store: Store) -> None:
         self.models[name] = Model(name, engine, latency, store, self.metrics, self._executor)

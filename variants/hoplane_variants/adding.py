@@ -8,6 +8,7 @@ import numpy as np
 
 from hoplane_engine import layout
 from hoplane_engine.arrays import Array
+from hoplane_engine.backend import Backend
 from hoplane_engine.bundle import Bundle
 from hoplane_engine.cpu.backend import CpuBackend
 from hoplane_engine.engine import Engine
@@ -35,6 +36,7 @@ def add_variant(
     *,
     name: str | None = None,
     held_out: bool = False,
+    device: Backend | None = None,
     progress: Progress = SILENT,
 ) -> Bundle:
     manifest, arrays = bundle.manifest, bundle.files.arrays
@@ -74,7 +76,7 @@ def add_variant(
         )
         added = [calibrated(engine, variant, y, split)[0] for variant in added]
         extended = manifest.model_copy(update={"variants": (*manifest.variants, *added)})
-        return publish(writer, extended, y, split, backend, progress)
+        return publish(writer, extended, y, split, backend, device or backend, progress)
 
 
 def read_columns(path: Path, names: list[str]) -> Array:

@@ -36,16 +36,19 @@ def build_bundle(
     settings: Settings,
     progress: Progress = SILENT,
     master: UserModel | None = None,
+    device: Backend | None = None,
 ) -> Bundle:
+    """`device` trains, and is timed. The bundle's answers and evidence come from the CPU."""
     if master is None:
         _ = settings.own_fanouts  # refuses a --fanout of the wrong length
     if settings.graph_version is not None:
         dataset = replace(dataset, graph_version=settings.graph_version, log_id=None)
     with BundleWriter(out) as writer:
         data, backend = prepare(dataset, settings, master), CpuBackend()
+        device = device or backend
         progress.say("\n".join([summarise(data), *(master.notes if master else ())]))
         _put_source(writer, data, dataset.ids)
-        variants = _put_variants(writer, data, settings, master, backend, progress)
+        variants = _put_variants(writer, data, settings, master, backend, device.device, progress)
         manifest = Manifest(
             num_nodes=len(data.x),
             num_edges=len(data.edges.adjacency.indices),
@@ -62,7 +65,7 @@ def build_bundle(
         )
         if len(data.split.stop):
             manifest = _calibrate(Engine(writer.draft(manifest), backend), data, settings, progress)
-        return publish(writer, manifest, data.labels.y, data.split, backend, progress)
+        return publish(writer, manifest, data.labels.y, data.split, backend, device, progress)
 
 
 def _put_source(writer: BundleWriter, data: Prepared, ids: list[str] | None) -> None:
@@ -80,6 +83,7 @@ def _put_variants(
     settings: Settings,
     master: UserModel | None,
     backend: Backend,
+    device: str,
     progress: Progress,
 ) -> list[Variant]:
     columns = len(data.schema.feature_names)
@@ -94,7 +98,7 @@ def _put_variants(
         widths = {level: width for level, width in widths.items() if width < columns}
     if widths or wants_psgnn:
         network = master.network if master else None
-        trainer = Trainer(data, settings, network, backend, writer.workspace, progress)
+        trainer = Trainer(data, settings, network, backend, device, writer.workspace, progress)
         choices = choice.choose(data, trainer) if wants_psgnn else None
         ranked = rank(data, trainer, given)
         variants += put_pruned(writer, ranked, widths, trainer)

@@ -146,6 +146,7 @@ class _PlanSteps:
         """With its stored statistics it is affine, so a batch never affects a node."""
         gain = (norm.weight if norm.affine else 1) / (norm.running_var.double() + norm.eps).sqrt()
         offset = (norm.bias if norm.affine else 0) - gain * norm.running_mean
+        gain, offset = gain.cpu(), offset.cpu()
         if isinstance(before := self._steps[-1], Linear):
             self._weights[before.weight] = self._weights[before.weight] * gain[:, None]
             self._weights[before.bias] = self._weights[before.bias] * gain + offset
@@ -154,7 +155,7 @@ class _PlanSteps:
             self._steps.append(Normalise(kind="affine", weight=weight, bias=bias))
 
     def _keep(self, role: str, tensor: Tensor) -> str:
-        self._weights[name := f"{len(self._steps)}.{role}"] = tensor.double()
+        self._weights[name := f"{len(self._steps)}.{role}"] = tensor.cpu().double()
         return name
 
     def mark_embedding(self) -> None:

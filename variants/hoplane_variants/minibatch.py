@@ -29,6 +29,11 @@ class Inputs:
     table: Array
     width: int
     adjacency: Adjacency
+    device: str = "cpu"
+    """Where the network trains. `backend` samples and gathers for it, on the host."""
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
 
     def logits(self, model: Lowered, n_id: Rows) -> Floats:
         """As the engine will serve them."""
@@ -92,11 +97,14 @@ class _TrainingSteps:
         self._inputs = inputs
         self._blocks = blocks
         self._rng = rng
+        self._tensor = inputs.tensor
         self._h0: Tensor | None = None
 
     def read_features(self, dropout: float) -> None:
         table = self._inputs.table[:, : self._inputs.width]
-        self.h = torch_ops.dropped_rows(table, self._blocks.pop().own, dropout, self._seed())
+        self.h = self._tensor(
+            torch_ops.dropped_rows(table, self._blocks.pop().own, dropout, self._seed())
+        )
 
     def aggregate(
         self, reduce: Reduce, join: Join, fanout: int | None, own_weight: Tensor | None = None
@@ -109,8 +117,8 @@ class _TrainingSteps:
         else:
             # A node's own row is a bag of one, so that the backward pass fills one matrix.
             count = len(block.own)
-            members = torch.from_numpy(np.concatenate([block.own, block.sources], dtype=np.int64))
-            starts = torch.from_numpy(np.r_[:count, count + block.offsets[:-1]])
+            members = self._tensor(np.concatenate([block.own, block.sources], dtype=np.int64))
+            starts = self._tensor(np.r_[:count, count + block.offsets[:-1]])
             both = functional.embedding_bag(members, self.h, starts, mode=reduce)
             self._join(both, 0, join, own_weight)
 
@@ -119,16 +127,14 @@ class _TrainingSteps:
     ) -> None:
         if own_weight is not None and own_weight.requires_grad:
             side_by_side = Aggregate(reduce=reduce, join="concat", fanout=None)
-            both = torch.from_numpy(
+            both = self._tensor(
                 self._inputs.aggregate(Layer(side_by_side, self._inputs.width), block)
             )
             self._join(both[:, : 2 * self._inputs.width], 1, join, own_weight)
         else:
             weight = 1.0 if own_weight is None else own_weight.item()
             step = Aggregate(reduce=reduce, join=join, own_weight=weight, fanout=None)
-            self.h = torch.from_numpy(
-                self._inputs.aggregate(Layer(step, self._inputs.width), block)
-            )
+            self.h = self._tensor(self._inputs.aggregate(Layer(step, self._inputs.width), block))
 
     def _join(self, both: Tensor, axis: int, join: Join, own_weight: Tensor | None) -> None:
         own, neighbours = both.chunk(2, dim=axis)
@@ -136,12 +142,12 @@ class _TrainingSteps:
         self.h = torch.cat([own, neighbours], dim=1) if join == "concat" else own + neighbours
 
     def _propagate(self, block: Block, teleport: Tensor | None) -> None:
-        self._before = self.h, torch.from_numpy(block.own)
-        weights = torch.from_numpy(block.weights[:, None])
+        self._before = self.h, self._tensor(block.own)
+        weights = self._tensor(block.weights[:, None])
         spread = torch_ops.weighted_sum(self.h[:, None], weights, block).flatten(1)
         if teleport is not None:
             self._h0 = (self.h if self._h0 is None else self._h0).index_select(0, self._before[1])
-            spread = spread.lerp(self._h0, teleport)
+            spread = spread.lerp(self._h0, teleport.item())
         self.h = spread
 
     def attend(self, conv: Any, fanout: int | None) -> None:
@@ -149,11 +155,11 @@ class _TrainingSteps:
         z = torch_ops.linear(self.h, conv.lin.weight, None).view(len(self.h), conv.heads, -1)
         ends = block.sources, np.repeat(block.own, np.diff(block.offsets))
         source, target = (
-            (z * vectors).sum(dim=2).index_select(0, torch.from_numpy(rows))
+            (z * vectors).sum(dim=2).index_select(0, self._tensor(rows))
             for vectors, rows in zip((conv.att_src, conv.att_dst), ends, strict=True)
         )
         scores = functional.leaky_relu(source + target, conv.negative_slope)
-        weights = softmax(scores, ptr=torch.from_numpy(block.offsets))
+        weights = softmax(scores, ptr=self._tensor(block.offsets))
         heads = torch_ops.weighted_sum(
             z, torch_ops.dropout(weights, conv.dropout, self._seed()), block
         )
@@ -163,7 +169,7 @@ class _TrainingSteps:
     def linear(self, weight: Tensor, bias: Tensor | None) -> None:
         padding = self.h.shape[1] - weight.shape[1]
         padded = functional.pad(weight, (0, padding)) if padding else weight
-        self.h = torch_ops.linear(self.h, padded, bias)
+        self.h = torch_ops.linear(self.h, padded.to(self.h.device), bias)
 
     def normalise(self, norm: Any) -> None:
         self.h = norm(self.h)

@@ -64,8 +64,9 @@ class Loss:
         self._weights = torch.from_numpy(np.sqrt(rarity)).float() if is_weighted else None
 
     def __call__(self, logits: Tensor, n_id: Rows) -> Tensor:
-        y = self._y[n_id]
+        y = self._y[n_id].to(logits.device)
+        weights = None if self._weights is None else self._weights.to(logits.device)
         if y.ndim == 1:
-            return cross_entropy(logits, y.long(), self._weights)
-        each = binary_cross_entropy_with_logits(logits, y.float(), pos_weight=self._weights)
+            return cross_entropy(logits, y.long(), weights)
+        each = binary_cross_entropy_with_logits(logits, y.float(), pos_weight=weights)
         return each * y.shape[1]

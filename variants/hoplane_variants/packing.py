@@ -58,8 +58,10 @@ def publish(
     y: Array,
     split: Split,
     backend: Backend,
+    device: Backend,
     progress: Progress,
 ) -> Bundle:
+    """`device` must reproduce the answers of `backend`, and is then timed."""
     engine, probe = Engine(writer.draft(manifest), backend), probe_nodes(manifest.num_nodes)
     files: dict[str, Array] = {layout.PROBE_NODES: probe}
     for variant in engine.variants:
@@ -77,5 +79,5 @@ def publish(
     for name, array in files.items():
         writer.put_array(name, array)
     complete = writer.draft(manifest)
-    latency.measure(Engine(complete, backend).warmed(), progress).write(complete)
+    latency.measure(Engine(complete, device).warmed(), progress).write(complete)
     return writer.publish(manifest)

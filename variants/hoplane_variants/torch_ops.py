@@ -1,4 +1,7 @@
-"""Faster forms of the operations that take most of a training step on a CPU."""
+"""Faster forms of the operations that take most of a training step on a CPU.
+
+On a GPU, each is torch's own.
+"""
 
 from typing import Any
 
@@ -21,7 +24,7 @@ _LARGE_PRODUCT = 200_000_000  # multiplications; below it, oneDNN's set-up costs
 
 def linear(h: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """As a 1x1 convolution, which torch gives to oneDNN: its BLAS is half as fast on AMD."""
-    if len(h) * weight.numel() < _LARGE_PRODUCT or len(h) < _ROWS_AN_IMAGE:
+    if not h.is_cpu or len(h) * weight.numel() < _LARGE_PRODUCT or len(h) < _ROWS_AN_IMAGE:
         return functional.linear(h, weight, bias)
     return _Linear.apply(h.contiguous(), weight, bias)  # type: ignore[no-any-return, no-untyped-call]
 
@@ -61,14 +64,16 @@ def dropout(h: Tensor, share: float, seed: int, after_relu: bool = False) -> Ten
     """In one pass, with the ReLU if asked. Torch's own takes longer than the product before it."""
     if not (share or after_relu):
         return h
+    if not h.is_cpu:
+        return functional.dropout(h.relu() if after_relu else h, share)
     return _Dropout.apply(h.contiguous(), share, seed, after_relu)  # type: ignore[no-any-return, no-untyped-call]
 
 
-def dropped_rows(table: Floats, rows: Rows, share: float, seed: int) -> Tensor:
-    """dropout(table[rows]), with no gradient."""
+def dropped_rows(table: Floats, rows: Rows, share: float, seed: int) -> Floats:
+    """dropout(table[rows])."""
     copied = table.take(rows, axis=0)
     _drop(copied.ravel(), share, seed, -np.inf)
-    return torch.from_numpy(copied)
+    return copied
 
 
 class _Dropout(torch.autograd.Function):
@@ -109,6 +114,20 @@ def weighted_sum(h: Tensor, weights: Tensor, block: Block) -> Tensor:
 
     Unlike torch's scatter, it copies no row for each edge.
     """
+    if not h.is_cpu:
+        lists = block.sources.astype(np.int64), block.offsets[:-1]
+        sources, starts = (torch.from_numpy(array).to(h.device) for array in lists)
+        heads = [
+            functional.embedding_bag(
+                sources,
+                rows.contiguous(),
+                starts,
+                mode="sum",
+                per_sample_weights=shares.contiguous(),
+            )
+            for rows, shares in zip(h.unbind(1), weights.unbind(1), strict=True)
+        ]
+        return torch.stack(heads, dim=1)
     return _WeightedSum.apply(h.contiguous(), weights.contiguous(), block)  # type: ignore[no-any-return, no-untyped-call]
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import torch
 import xxhash
 
+from hoplane_engine import __version__
 from hoplane_engine.arrays import Array
 from hoplane_engine.backend import Backend
 from hoplane_engine.progress import Progress
@@ -57,6 +57,7 @@ class Trainer:
         settings: Settings,
         master: Network | None,
         backend: Backend,
+        device: str,
         folder: Path,
         progress: Progress,
     ) -> None:
@@ -65,11 +66,12 @@ class Trainer:
         self.epochs_by_width: dict[int, int] = {}
         """How long each dense model trained."""
         self._master, self._backend, self._folder = master, backend, folder
+        self._device = device
         self._adjacency = data.edges.adjacency
         self._trained: dict[str, Fit] = {}
         # A stored model is found by all that shaped it, so a stale one is never resumed.
         self._digest = xxhash.xxh3_128(
-            f"{version('hoplane')}{data.task.metric}{settings.model_dump(exclude=_NOT_TRAINING)}".encode()
+            f"{__version__}{data.task.metric}{settings.model_dump(exclude=_NOT_TRAINING)}".encode()
         )
         edges = self.course.stop_edges
         for array in (
@@ -87,7 +89,9 @@ class Trainer:
             )
 
     def inputs(self, table: FeatureTable) -> Inputs:
-        return Inputs(self._backend, table.values, table.values.shape[1], self._adjacency)
+        return Inputs(
+            self._backend, table.values, table.values.shape[1], self._adjacency, self._device
+        )
 
     def create(self, features: Array, scale: Array) -> Network:
         if self._master:

@@ -54,7 +54,7 @@ class Trainee:
         settings = course.settings
         self.rng = np.random.default_rng(settings.seed)
         self.optimiser = torch.optim.Adam(
-            network.model.train().parameters(),
+            network.model.to(inputs.device).train().parameters(),
             settings.learning_rate,
             weight_decay=settings.weight_decay,
             fused=True,
@@ -94,13 +94,13 @@ class Trainee:
 
 
 def train(trainee: Trainee, epochs: int, advance: Callable[[int], None]) -> Outcome:
-    """Leave the network as it was at the least loss on the stop nodes."""
+    """Leave the network on the host, as it was at the least loss on the stop nodes."""
     model = trainee.network.model
     best_loss, best_epoch, best_state = math.inf, 0, None
     for epoch in range(1, epochs + 1):
         trainee.run_epoch()
         advance(1)
-        if not all(parameter.detach().sum().isfinite() for parameter in model.parameters()):
+        if not torch.stack([p.detach().sum() for p in model.parameters()]).isfinite().all():
             break
         if not trainee.is_settled:
             continue
@@ -111,5 +111,5 @@ def train(trainee: Trainee, epochs: int, advance: Callable[[int], None]) -> Outc
     if best_state is None:
         raise DivergedError("training diverged, so that its loss is not finite")
     model.load_state_dict(best_state)
-    model.eval()
+    model.cpu().eval()
     return Outcome(best_epoch, epoch, best_loss)

@@ -9,22 +9,24 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_name
 from numba import config
 
-from hoplane_engine.arrays import Array, Bytes, Floats, Rows
+from hoplane_engine.arrays import Array, Bytes, Floats
 from hoplane_engine.backend import Block
 from hoplane_engine.cpu import formats, target
 from hoplane_engine.cpu.layer import PROGRESS_WORDS, run_layer
+from hoplane_engine.cpu.placement import HostPlacement
 from hoplane_engine.cpu.pool import Helpers, available_cores
 from hoplane_engine.cpu.program import Program, aligned_bytes, assemble
-from hoplane_engine.cpu.sampling import UNSEEN, renumber, with_loops
-from hoplane_engine.graph import Edges
-from hoplane_engine.layers import Layer
-from hoplane_engine.plan import Arithmetic, Sampling
+from hoplane_engine.cpu.sampling import HostSampler
+from hoplane_engine.layers import Layer, check_table
+from hoplane_engine.live.graph import LiveGraph
+from hoplane_engine.manifest import Variant
+from hoplane_engine.plan import Arithmetic
 
 _TABLE_FORMATS = {np.dtype(np.float32): formats.FP32, np.dtype(np.float16): formats.FP16}
 _COST_A_HELPER = 10_000  # steps of the product; less is finished before a thread wakes
 # Large groups read the weights less often; small ones let the threads finish together.
 _GROUPS_A_THREAD = 16
-_UNWEIGHTED, _NONE_KEPT = np.empty(0, np.float32), np.empty(0, np.int32)
+_UNWEIGHTED = np.empty(0, np.float32)
 _NO_ROWS = np.empty((0, 1), np.uint8)
 
 
@@ -32,7 +34,6 @@ class _Workspace(threading.local):
     """One caller's buffers. They are kept, since fresh pages cost more than filling them."""
 
     def __init__(self) -> None:
-        self.position: Rows = np.empty(0, np.int32)
         self._outputs = [aligned_bytes(0), aligned_bytes(0)]
 
     def output(self, rows: int, stride: int) -> Bytes:
@@ -44,8 +45,12 @@ class _Workspace(threading.local):
         return np.ndarray((rows, stride), np.uint8, self._outputs[0])
 
 
-class CpuBackend:
+class CpuBackend(HostSampler):
+    device = "cpu"
+    lanes = 1  # one batch already fills the cores
+
     def __init__(self, threads: int | None = None) -> None:
+        super().__init__()
         self._threads = threads or available_cores()
         self._helpers = Helpers(self._threads - 1)
         self._workspace = _Workspace()
@@ -58,32 +63,21 @@ class CpuBackend:
         return f"{platform.machine()} {processor}, {vectors}, {threads}"
 
     def load(self, layers: Sequence[Layer], table: Array, arithmetic: Arithmetic) -> list[Program]:
-        if table.dtype not in _TABLE_FORMATS or table.ndim != 2 or not table.flags.c_contiguous:
-            raise ValueError("a feature table must be a row-major matrix of fp32 or fp16")
-        if not 0 < layers[0].width <= table.shape[1]:
-            raise ValueError(f"the table has {table.shape[1]} columns, not {layers[0].width}")
+        check_table(table, layers[0])
         exact = arithmetic == "fp32"
         operand = formats.FP32 if exact else formats.BF16_OPERAND
-        hidden = [
-            formats.FP32 if exact or _adds_on(layer) else formats.BF16 for layer in layers[1:]
-        ]
+        hidden = [formats.FP32 if exact or layer.adds_on else formats.BF16 for layer in layers[1:]]
         inputs, outputs = [_TABLE_FORMATS[table.dtype], *hidden], [*hidden, formats.FP32]
         return [
             assemble(layer, reads, operand, writes)
             for layer, reads, writes in zip(layers, inputs, outputs, strict=True)
         ]
 
-    def sample(self, edges: Edges, nodes: Rows, sampling: Sampling) -> Block:
-        block = Block(nodes, *edges.first(nodes, sampling.fanout))
-        return with_loops(block, edges) if sampling.loops else block
+    def place(self, graph: LiveGraph, variants: Sequence[Variant]) -> HostPlacement:
+        return HostPlacement(self, graph)
 
-    def compact(self, block: Block, num_nodes: int, kept: Rows | None = None) -> tuple[Block, Rows]:
-        workspace = self._workspace
-        if len(workspace.position) < num_nodes:
-            workspace.position = np.full(num_nodes + num_nodes // 8, UNSEEN, np.int32)
-        kept = _NONE_KEPT if kept is None else kept
-        frontier, own = renumber(block.own, block.sources, workspace.position, kept)
-        return Block(own, *block[1:]), frontier
+    def take_shipped(self) -> int:
+        return 0
 
     def apply(
         self, layer: Program, inputs: Array, block: Block, others: Array | None = None
@@ -110,8 +104,3 @@ class CpuBackend:
 
     def fetch(self, layer: Program, rows: Bytes) -> Floats:
         return rows.view(np.float32)[:, : layer.output_width].copy()
-
-
-def _adds_on(layer: Layer) -> bool:
-    """Such a layer's input stays in fp32, or rounding would pile up from hop to hop."""
-    return layer.aggregate.join == "teleport" or any(dense.residual for dense in layer.dense)

@@ -1,13 +1,41 @@
 """Kernels that turn sampled edges into the blocks that a hop reads."""
 
+import threading
+
 import numpy as np
 
 from hoplane_engine.arrays import Floats, Offsets, Rows
 from hoplane_engine.backend import Block
 from hoplane_engine.graph import Edges
 from hoplane_engine.jit import kernel
+from hoplane_engine.plan import Sampling
 
 UNSEEN = -1
+
+_NONE_KEPT = np.empty(0, np.int32)
+
+
+class _Positions(threading.local):
+    by_node: Rows = np.empty(0, np.int32)
+
+
+class HostSampler:
+    """The two primitives of a `Backend` that read and write lists of nodes."""
+
+    def __init__(self) -> None:
+        self._positions = _Positions()
+
+    def sample(self, edges: Edges, nodes: Rows, sampling: Sampling) -> Block:
+        block = Block(nodes, *edges.first(nodes, sampling.fanout))
+        return with_loops(block, edges) if sampling.loops else block
+
+    def compact(self, block: Block, num_nodes: int, kept: Rows | None = None) -> tuple[Block, Rows]:
+        positions = self._positions
+        if len(positions.by_node) < num_nodes:
+            positions.by_node = np.full(num_nodes + num_nodes // 8, UNSEEN, np.int32)
+        kept = _NONE_KEPT if kept is None else kept
+        frontier, own = renumber(block.own, block.sources, positions.by_node, kept)
+        return Block(own, *block[1:]), frontier
 
 
 def with_loops(block: Block, edges: Edges) -> Block:
@@ -50,14 +78,15 @@ def renumber(own: Rows, sources: Rows, position: Rows, kept: Rows) -> tuple[Rows
     """Return the distinct nodes of both lists, and `own` as positions among them.
 
     `sources` becomes positions in place. `position` has an entry for every node of the graph,
-    and is UNSEEN before and after. `kept` is empty, or as in `Backend.compact`.
+    and is UNSEEN before and after. `kept` is as in `Backend.compact`, or empty: a negative
+    entry then stays as it is.
     """
     frontier = np.empty(min(len(own) + len(sources), len(position)) + 1, np.int32)
     own_positions = np.empty(len(own), np.int32)
     count = 0
     for i in range(len(own) + len(sources)):
         node = own[i] if i < len(own) else sources[np.uint64(i - len(own))]
-        place = kept[np.uint32(node)] if len(kept) else 0
+        place = kept[np.uint32(node)] if len(kept) else node
         if place >= 0:
             # Written without a branch: whether a node is new cannot be predicted.
             seen_at = position[np.uint32(node)]

@@ -53,6 +53,10 @@ class RowStore:
         found = np.empty((len(nodes), row_bytes), np.uint8)
         return found, _fill(self.states, self.rows, nodes, found)
 
+    def watch(self, nodes: Rows) -> None:
+        """`offer` without the rows, for a store that is never offered any."""
+        self.states[nodes] = WATCHED
+
     def is_watched(self, nodes: Rows) -> Array:
         states = self.states.take(nodes)
         return np.asarray((states < 0) | (states == WATCHED))

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import faiss
 import numpy as np
 import torch
 from scipy import sparse
@@ -25,6 +24,8 @@ _ROWS_A_CHUNK = 1 << 14
 
 def nearest_neighbours(x: Floats, seed: int) -> Rows:
     """[nodes, NEIGHBOURS + 1], by cosine: usually the node itself first, and -1 for none."""
+    import faiss  # a build without PSGNN runs without it
+
     points, nodes = _directions(x, seed), len(x)
     dimensions = points.shape[1]
     index: Any = faiss.IndexFlatL2(dimensions)

@@ -41,7 +41,7 @@ class SparseTrainee(Trainee):
         self.edges, self.weights = EdgeMask(guidance.links), WeightMask(network.matrices)
         self._rounds, self._steps = schedule(pruning_epochs * self.steps_an_epoch), 0
         # Kept on the model, so that the best epoch's is restored with the weights.
-        network.model.blend = self._alpha = torch.nn.Parameter(torch.ones(()))
+        network.model.blend = self._alpha = torch.nn.Parameter(torch.ones((), device=inputs.device))
         self.optimiser.add_param_group({"params": [self._alpha]})
 
     @property
@@ -50,7 +50,7 @@ class SparseTrainee(Trainee):
 
     def training_loss(self, logits: Tensor, n_id: Rows) -> Tensor:
         """Eq. 3.5. Training nodes are clamped, so their propagated labels are their own."""
-        labels = torch.from_numpy(self._guidance.seeds[n_id])
+        labels = self.inputs.tensor(self._guidance.seeds[n_id])
         return self.course.loss(labels + self._alpha * logits, n_id)
 
     def served_logits(self, n_id: Rows) -> Floats:

@@ -18,8 +18,7 @@ class WeightMask:
     def __init__(self, matrices: Sequence[Tensor]) -> None:
         self._matrices = [matrix.detach() for matrix in matrices]
         self._kept = torch.ones(sum(matrix.numel() for matrix in matrices))
-        parts = torch.split(self._kept, [matrix.numel() for matrix in matrices])
-        self._masks = [part.view_as(matrix) for part, matrix in zip(parts, matrices, strict=True)]
+        self._send_masks()
 
     @property
     def sparsity(self) -> float:
@@ -41,13 +40,21 @@ class WeightMask:
         staying = alive[_largest(np.concatenate(magnitudes)[alive], count - sprouts)]
         kept[:] = 0
         kept[staying] = 1
+        self._send_masks()
         self.apply()  # before the sprouts, which start at zero
         pruned = np.flatnonzero(kept == 0)
         kept[pruned[_largest(np.concatenate(_magnitudes(momenta))[pruned], sprouts)]] = 1
+        self._send_masks()
+
+    def _send_masks(self) -> None:
+        parts = torch.split(
+            self._kept.to(self._matrices[0].device), [m.numel() for m in self._matrices]
+        )
+        self._masks = [part.view_as(m) for part, m in zip(parts, self._matrices, strict=True)]
 
 
 def _magnitudes(tensors: Sequence[Tensor]) -> list[Array]:
-    return [np.abs(tensor.numpy()).ravel() for tensor in tensors]
+    return [np.abs(tensor.cpu().numpy()).ravel() for tensor in tensors]
 
 
 def _largest(values: Array, count: int) -> Array:

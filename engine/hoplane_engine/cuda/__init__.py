@@ -1,0 +1,1 @@
+"""The CUDA back end. It is the one part of serving that imports torch."""
