@@ -59,9 +59,10 @@ def test_each_gpu_gets_a_worker_and_shipped_bytes_are_counted(small, tmp_path):
         assert 0 < float(size) <= 200 * 16
         assert "simulated card" in client.report().hardware
 
-        new = [{"id": n, "features": [0] * 16, "neighbors": [0]} for n in range(200, 1_000)]
+        new = [{"id": n, "features": [0] * 16} for n in range(200, 1_000)]
+        edges = [(node["id"], 0) for node in new]
         with pytest.raises(OutOfDeviceMemory):  # no tensor of this card may pass 40 kB
-            client.predict([0], new_nodes=new, variant="sage-1x-fp32")
+            client.predict([0], new_nodes=new, new_edges=edges, variant="sage-1x-fp32")
         assert len(client.predict([0, 1] * 500, variant="sage-1x-fp32").labels) == 1_000
 
 
