@@ -70,7 +70,9 @@ def trial(bundle: Path, folder: Path, kills: int, with_redis: bool) -> Tally:
             store = Store(folder=folder, redis_url=f"redis://127.0.0.1:{victims[0].port}")
             options += ["--redis-url", store.redis_url]
         victims += [stack.enter_context(start_hoplane(f"m={bundle}", *options)) for _ in range(2)]
-        clients = [stack.enter_context(Client(server.url, model="m")) for server in victims[-2:]]
+        clients = [
+            stack.enter_context(Client(server.url, model="m", retries=0)) for server in victims[-2:]
+        ]
         pool = stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(stop.set)
         writers = [pool.submit(write, client, index) for index, client in enumerate(clients)]

@@ -9,7 +9,7 @@ from hoplane_engine import Engine
 from turns import take_turns
 
 if __name__ == "__main__":
-    engine = Engine.open(sys.argv[1], device="cpu", reuse_megabytes=0)
+    engine = Engine.open(sys.argv[1], reuse_megabytes=0)
     take_turns(
         engine.graph.nodes.count,
         {

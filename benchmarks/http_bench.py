@@ -20,16 +20,21 @@ from shapes import SHAPES
 
 _LOADS = ((1, 32), (1, 1), (1024, 1))  # nodes a request, connections
 _ROUNDS = 3
-_SECONDS = 3
 _SDK_CALLS = 500
 _PATH = "/v1/models/bench/predict"
 
 
 def load(
-    url: str, shape: str, variant: str, nodes: int, connections: int, new: bool = False
+    url: str,
+    shape: str,
+    variant: str,
+    nodes: int,
+    connections: int,
+    new: bool = False,
+    seconds: int = 3,
 ) -> list[float]:
     """Requests a second, then the median and the 99th percentile in milliseconds."""
-    command = [workspace.installed("wrk", "wrk"), "-t1", f"-c{connections}", f"-d{_SECONDS}s"]
+    command = [workspace.installed("wrk", "wrk"), "-t1", f"-c{connections}", f"-d{seconds}s"]
     command += ["-s", workspace.HERE / "requests.lua", url + _PATH]
     command += [
         "--",

@@ -1,11 +1,15 @@
 """Servers on loopback that a benchmark can kill and start again."""
 
+import json
+import os
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Self
 
 _START_SECONDS = 300
@@ -19,17 +23,24 @@ class Process:
             self.port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self._command, self._environment = [*map(str, command), str(self.port)], environment
+        self._folder = Path(mkdtemp(prefix="hoplane-bench-"))
         self.start()
 
     def start(self) -> None:
         """Return once it listens, and note how long that took."""
-        quiet, start = (
-            {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL},
-            time.monotonic(),
-        )
-        self.child = subprocess.Popen(self._command, env=self._environment, **quiet)
+        start, log = time.monotonic(), self._folder / "log"
+        environment = {"HOPLANE_STATE_DIR": str(self._folder), **(self._environment or os.environ)}
+        with log.open("w") as output:
+            self.child = subprocess.Popen(
+                self._command, env=environment, stdout=output, stderr=output
+            )
         wait_for(self._listens)
         self.start_seconds = time.monotonic() - start
+
+    def ready_workers(self) -> list[int]:
+        """The pids of all that ever started, the oldest first."""
+        lines = (self._folder / "log").read_text().split("\n")[:-1]
+        return [json.loads(line)["pid"] for line in lines if "startup complete" in line]
 
     def kill(self) -> None:
         self.child.kill()
@@ -39,7 +50,9 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.kill()
+        self.child.terminate()
+        self.child.wait()
+        shutil.rmtree(self._folder)
 
     def _listens(self) -> bool:
         if self.child.poll() is not None:

@@ -1,11 +1,13 @@
 """Prints the figures of docs/performance.md. `scripts/bench` runs this."""
 
 import argparse
+import os
 from pathlib import Path
 
 import admission
 import builder_bench
 import crashes
+import drift_bench
 import engine_bench
 import http_bench
 import live_bench
@@ -13,6 +15,8 @@ import psgnn_bench
 import psgnn_table
 import ranking_bench
 import reuse_bench
+import service_bench
+import workspace
 from hoplane_engine.cpu.backend import CpuBackend
 from shapes import SHAPES
 
@@ -23,13 +27,19 @@ PARTS = {
     "updates": lambda options: live_bench.updates(options.shapes[-1]),
     "new-nodes": lambda options: live_bench.new_nodes(options.shapes[-1]),
     "crashes": lambda options: crashes.run(),
+    "overload": lambda options: service_bench.overload(options.shapes[-1]),
+    "spike": lambda options: service_bench.spike(workspace.real_bundle(options.data_root)),
+    "faults": lambda options: service_bench.faults(options.shapes[-1]),
+    "alarm": lambda options: drift_bench.simulated(),
+    "drift": lambda options: drift_bench.served(workspace.real_bundle(options.data_root)),
+    "shadowing": lambda options: drift_bench.cost(options.shapes[-1]),
     "training": lambda options: builder_bench.training(options.shapes[-1]),
     "scale": lambda options: builder_bench.scale(),
     "tables": lambda options: builder_bench.tables(),
-    "ranking": lambda options: ranking_bench.run(options.data_root.expanduser()),
-    "psgnn-table": lambda options: psgnn_table.run(options.data_root.expanduser()),
-    "psgnn": lambda options: psgnn_bench.run(options.data_root.expanduser()),
-    "architectures": lambda options: psgnn_bench.architectures(options.data_root.expanduser()),
+    "ranking": lambda options: ranking_bench.run(options.data_root),
+    "psgnn-table": lambda options: psgnn_table.run(options.data_root),
+    "psgnn": lambda options: psgnn_bench.run(options.data_root),
+    "architectures": lambda options: psgnn_bench.architectures(options.data_root),
     "admission": lambda options: admission.run(),
 }
 
@@ -41,6 +51,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("--data-root", type=Path, default=Path("~/.cache/hoplane/datasets"))
     options = parser.parse_args()
+    options.data_root = options.data_root.expanduser()
+    os.environ["HOPLANE_DEVICE"] = "cpu"  # scripts/gpu has the GPU's figures
     print(CpuBackend().hardware)
     for part in options.only:
         PARTS[part](options)

@@ -62,6 +62,24 @@ def bundle(shape: str) -> Path:
     return WORK / shape
 
 
+@cache
+def real_bundle(data_root: Path) -> Path:
+    """Amazon Computers, on which an eighth of the columns costs a little accuracy."""
+    options = (
+        "--split",
+        "0.4,0.5,0.1",
+        "--prune",
+        "1,8",
+        "--psgnn",
+        "none",
+        "--metric",
+        "accuracy",
+    )
+    data = ("pyg:Computers", "--data-root", data_root)
+    _run(sys.executable, "-m", "hoplane_cli", "build", *data, *options, "--out", WORK / "computers")
+    return WORK / "computers"
+
+
 def start(contender: str, *arguments: str | Path) -> subprocess.Popen[str]:
     """Run one of these scripts in a contender's own environment, behind pipes."""
     is_peer = contender != "hoplane"

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -10,6 +11,7 @@ from hoplane_variants.data.synthetic import synthetic_graph
 from hoplane_variants.settings import Settings
 from tests.support import ROOT, needs, serving
 
+os.environ["HOPLANE_DEVICE"] = "cpu"  # the tests of a GPU name theirs
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -8,7 +8,8 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
@@ -89,9 +90,17 @@ def wait_for(condition, seconds=90):
 @contextmanager
 def running(command, **options):
     """Yield the process, and a function that reads its output so far."""
+    environment, own_state = dict(options.pop("env", os.environ)), options.get("cwd", ROOT) != ROOT
     with (
+        TemporaryDirectory() as state,
         TemporaryFile("a+") as log,
-        subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **options) as process,
+        subprocess.Popen(
+            list(map(str, command)),
+            stdout=log,
+            stderr=log,
+            env=environment | ({} if own_state else {"HOPLANE_STATE_DIR": state}),
+            **options,
+        ) as process,
     ):
         try:
             yield process, lambda: os.pread(log.fileno(), 1 << 20, 0).decode()
@@ -122,3 +131,13 @@ def redis_server(folder, *settings, port=None):
     with running(command) as (process, log):
         wait_for(lambda: "Ready to accept" in log())
         yield f"redis://127.0.0.1:{port}", process
+
+
+def total(url, name, **labels):
+    """The sum of a metric's samples that have these labels."""
+    from prometheus_client.parser import text_string_to_metric_families
+
+    with urlopen(f"{url}/metrics") as response:
+        families = list(text_string_to_metric_families(response.read().decode()))
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())

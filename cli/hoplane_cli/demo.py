@@ -1,5 +1,6 @@
 """`hoplane demo`: the whole product on a generated graph."""
 
+import os
 import socket
 import statistics
 import subprocess
@@ -74,10 +75,13 @@ def _serving(bundle: Path, port: int, client: Client) -> Iterator[subprocess.Pop
     log = bundle.with_name("server.log")
     command = [sys.executable, "-m", "hoplane_cli", "serve", str(bundle)]
     command += ["--host", _HOST, "--port", str(port), "--no-reuse"]  # so that the tiers differ
-    command += ["--state-dir", str(bundle.with_name("state")), "--redis-url", ""]
+    command += ["--state-dir", str(bundle.with_name("state"))]
+    # The settings of the user's own servers, such as their keys, are not the demo's.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("HOPLANE_")}
+    environment["HOPLANE_DEVICE"] = os.environ.get("HOPLANE_DEVICE", "auto")
     with (
         log.open("wb") as output,
-        subprocess.Popen(command, stdout=output, stderr=output) as server,
+        subprocess.Popen(command, stdout=output, stderr=output, env=environment) as server,
     ):
         try:
             deadline = time.monotonic() + _START_SECONDS

@@ -6,22 +6,17 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from hoplane_cli import build_commands
+from hoplane_cli import build_commands, serve_commands
 from hoplane_cli.options import (
-    DEFAULT_STATE_DIR,
     BundlePath,
     Device,
     DeviceCache,
     Encoding,
-    RedisAssumeDurable,
-    RedisUrl,
-    StateDir,
     Threads,
 )
 from hoplane_engine.errors import HoplaneError
-from hoplane_engine.reuse.budget import DEFAULT_MEGABYTES
 
 app = typer.Typer(
     help="Serve a GNN from the fastest variant within each request's accuracy tolerance.",
@@ -112,88 +107,8 @@ def score(
     progress.say(f"Wrote {rows:,} rows to {out}, from {variant}")
 
 
-@app.command()
-def serve(
-    bundles: Annotated[
-        list[str],
-        Argument(metavar="[NAME=]BUNDLE...", help="A model's name defaults to its folder's."),
-    ],
-    host: Annotated[str, Option(envvar="HOPLANE_HOST")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, envvar="HOPLANE_PORT")] = 8000,
-    workers: Annotated[
-        int | None,
-        Option(
-            min=1,
-            max=1024,
-            envvar="HOPLANE_WORKERS",
-            help="Processes. [default: 1, or one for each GPU]",
-        ),
-    ] = None,
-    threads: Threads = None,
-    device: Device = "auto",
-    device_cache: DeviceCache = 0,
-    no_auth: Annotated[
-        bool,
-        Option("--no-auth", envvar="HOPLANE_NO_AUTH", help="Allow a host other than loopback."),
-    ] = False,
-    state_dir: StateDir = DEFAULT_STATE_DIR,
-    redis_url: RedisUrl = None,
-    redis_assume_durable: RedisAssumeDurable = False,
-    no_reuse: Annotated[
-        bool, Option("--no-reuse", envvar="HOPLANE_NO_REUSE", help="Compute every answer afresh.")
-    ] = False,
-    reuse_mb: Annotated[
-        int, Option(min=1, envvar="HOPLANE_REUSE_MB", help="Memory for kept rows, in each worker.")
-    ] = DEFAULT_MEGABYTES,
-) -> None:
-    """Serve bundles over HTTP."""
-    from hoplane_cli.console import ConsoleProgress
-    from hoplane_server import launch
-    from hoplane_server.state.store import Store
-
-    launch.serve(
-        bundles,
-        host=host,
-        port=port,
-        workers=workers,
-        threads=threads,
-        device=device,
-        device_cache_megabytes=device_cache,
-        no_auth=no_auth,
-        reuse_megabytes=0 if no_reuse else reuse_mb,
-        store=Store(
-            folder=state_dir, redis_url=redis_url, redis_assume_durable=redis_assume_durable
-        ),
-        progress=ConsoleProgress(),
-    )
-
-
-@app.command()
-def export(
-    bundle: Annotated[str, Argument(metavar="[NAME=]BUNDLE", help="As it is served.")],
-    out: Annotated[Path, Option(help="A new folder, for `hoplane build`.")],
-    state_dir: StateDir = DEFAULT_STATE_DIR,
-    redis_url: RedisUrl = None,
-    redis_assume_durable: RedisAssumeDurable = False,
-) -> None:
-    """Write the live graph, its labels and its version, as input for the next build."""
-    from hoplane_cli.console import ConsoleProgress
-    from hoplane_engine.bundle import Bundle
-    from hoplane_engine.export import write_export
-    from hoplane_engine.live.graph import LiveGraph
-    from hoplane_server.launch import name_bundles
-    from hoplane_server.state.replica import Replica
-    from hoplane_server.state.store import Store
-
-    ((name, path),) = name_bundles([bundle]).items()
-    store = Store(folder=state_dir, redis_url=redis_url, redis_assume_durable=redis_assume_durable)
-    graph = LiveGraph(built := Bundle.open(path))
-    (replica := Replica(store, name, built.manifest, graph, graph.apply)).catch_up()
-    write_export(built, graph, replica.log_id, out)
-    ConsoleProgress().say(
-        f"Wrote {graph.nodes.count:,} nodes at graph version {graph.version} to {out}: the bundle, "
-        f"and {graph.version - built.manifest.graph_version:,} updates from {replica.log.place}"
-    )
+app.command()(serve_commands.serve)
+app.command()(serve_commands.export)
 
 
 @app.command()

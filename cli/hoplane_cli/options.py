@@ -57,4 +57,3 @@ RedisAssumeDurable = Annotated[
         help="Accept a Redis whose settings cannot be read.",
     ),
 ]
-DEFAULT_STATE_DIR = Path("hoplane-state")

@@ -50,7 +50,6 @@ def score(
         raise HoplaneError(f"--out would overwrite the list of nodes, {nodes}")
     if unknown := set(outputs) - OUTPUTS.keys():
         raise HoplaneError(f"--outputs takes {' and '.join(OUTPUTS)}, not {min(unknown)!r}")
-    engine.check(variant)
     ids = _ids(engine.bundle)
     n_id = np.arange(len(ids), dtype=np.int32)
     if nodes:
@@ -59,6 +58,7 @@ def score(
     is_csv = out.suffix.lower() == ".csv"
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".hoplane-", dir=out.parent) as folder:
+        engine.check(variant, Path(folder))
         partial = Path(folder, out.name)
         schema = _table(ids[:0], engine.predict([], variant), outputs, is_csv).schema
         with (

@@ -1,60 +1,59 @@
 """Everything about a call but the sending, which is all that sync and async differ in."""
 
 import math
-import operator
+import os
+import re
 import string
 import threading
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, Literal, SupportsIndex, TypeAlias
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, ValidationError
-from pydantic_core import PydanticSerializationError, to_json
 
-from hoplane_client.errors import (
-    ApiError,
-    ConnectionFailed,
-    HoplaneClientError,
-    InvalidRequest,
-    Timeout,
-    UnexpectedResponse,
-)
-from hoplane_client.schemas import (
-    KEY_HEADER,
-    MIN_VERSION_HEADER,
-    TOLERANCE_HEADER,
-    VARIANT_HEADER,
-    ErrorBody,
-    Output,
-    Tier,
-    UpdateResult,
-)
+from hoplane_client import schemas
+from hoplane_client.encoding import as_json, id_list, plain
+from hoplane_client.errors import HoplaneClientError, InvalidRequest, RequestTooLarge
+from hoplane_client.schemas import Answer, FeedbackResult, NodeId, Output, Tier, UpdateResult
+from hoplane_client.sending import Call, Reply, send
+from hoplane_client.splitting import in_parts
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_TIMEOUT = 30.0
+DEFAULT_RETRIES = 5
+KEY_VARIABLE = "HOPLANE_API_KEY"
+
 _PRINTABLE = string.punctuation.replace("%", "")
+_ROLLOUT_SECONDS = 600
+_FEEDBACK_NODES = 1_000
 
 Nodes: TypeAlias = Iterable[SupportsIndex | str]
 Edges: TypeAlias = Iterable[Sequence[SupportsIndex | str]]
 GivenNodes: TypeAlias = Iterable[Mapping[str, Any]]
 Tolerance: TypeAlias = Tier | float
-Reply = TypeVar("Reply", bound=BaseModel)
+Preference: TypeAlias = Literal["accuracy", "speed"]
 
 
 class Calls:
-    """Builds the requests for one server."""
+    """The calls of one server."""
 
-    def __init__(self, url: str, model: str | None, timeout: float) -> None:
+    def __init__(
+        self, url: str, model: str | None, api_key: str | None, timeout: float, retries: int
+    ) -> None:
         if not 0 < timeout < math.inf:
             raise ValueError(f"timeout must be a finite number of seconds above 0, not {timeout}")
         if not url.lower().startswith(("http://", "https://")):
             raise ValueError(f"url must start with http:// or https://, as in {DEFAULT_URL}")
-        self._url = url.rstrip("/")
-        self._model = model
-        self._extensions = {"timeout": httpx.Timeout(timeout).as_dict()}
+        self._url, self._model = url.rstrip("/"), model
+        self._timeout, self._retries = timeout, max(retries, 0)
+        self._headers = {"Content-Type": "application/json"}
+        if key := (os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key).strip():
+            if not re.fullmatch("[!-~]+", key):  # httpx's own message would quote it
+                raise ValueError("the API key has a space or another character that no key has")
+            self._headers["Authorization"] = f"Bearer {key}"
         self._written: dict[str, int] = {}
         self._recording = threading.Lock()
         self._parsed: dict[str, httpx.URL] = {}
@@ -64,23 +63,37 @@ class Calls:
         nodes: Nodes,
         tolerance: Tolerance | None,
         variant: str | None,
+        prefer: Preference | None,
+        deadline_ms: float | None,
         outputs: Iterable[Output],
         new_nodes: GivenNodes,
         new_edges: Edges,
         min_graph_version: int,
         model: str | None,
-    ) -> httpx.Request:
-        if isinstance(nodes, str | bytes) or isinstance(outputs, str):
-            raise InvalidRequest("nodes and outputs must be lists, not one string")
-        headers = {"Content-Type": "application/json"}
-        for name, value in ((TOLERANCE_HEADER, tolerance), (VARIANT_HEADER, variant)):
-            if value is not None:
-                headers[name] = quote(str(value), safe="+")
+    ) -> Call[Answer]:
+        if isinstance(outputs, str):
+            raise InvalidRequest("outputs must be a list, not one string")
+        if deadline_ms is not None and not 0 < deadline_ms < math.inf:
+            raise InvalidRequest(f"deadline_ms must be a finite number above 0, not {deadline_ms}")
+        due = math.inf if deadline_ms is None else time.monotonic() + deadline_ms / 1e3
         path = self._model_path(model)
-        if version := max(min_graph_version, self._written.get(path, 0)):
-            headers[MIN_VERSION_HEADER] = str(version)
-        body = _json(nodes=_ids(nodes), outputs=outputs, new_nodes=new_nodes, new_edges=new_edges)
-        return self._request("POST", f"{path}/predict", headers, body)
+        rest = as_json(outputs=outputs, new_nodes=new_nodes, new_edges=new_edges)
+        version = max(min_graph_version, self._written.get(path, 0))
+
+        def ask(part: list[NodeId], first: Answer | None) -> Call[Answer]:
+            body = b"%b,%b" % (as_json(nodes=part)[:-1], rest[1:])
+            if len(body) > schemas.MAX_BODY_BYTES:
+                raise RequestTooLarge(f"a request may hold {schemas.MAX_BODY_BYTES:,} bytes")
+            named = {
+                schemas.TOLERANCE_HEADER: None if first else tolerance,
+                schemas.VARIANT_HEADER: variant or (first and first.variant),
+                schemas.PREFER_HEADER: prefer,
+                schemas.MIN_VERSION_HEADER: version or None,
+            }
+            headers = {k: quote(str(v), safe="+") for k, v in named.items() if v is not None}
+            return self._send("POST", f"{path}/predict", Answer, headers, body, due)
+
+        return in_parts(id_list(nodes), ask)
 
     def update(
         self,
@@ -88,107 +101,105 @@ class Calls:
         add_edges: Edges,
         remove_edges: Edges,
         remove_nodes: Nodes,
-        key: str,
+        key: str | None,
         model: str | None,
-    ) -> httpx.Request:
-        headers = {"Content-Type": "application/json"}
-        headers[KEY_HEADER] = quote(key, safe=_PRINTABLE)
-        body = _json(
-            upsert_nodes=upsert_nodes,
-            add_edges=add_edges,
-            remove_edges=remove_edges,
-            remove_nodes=remove_nodes,
-        )
-        return self._request("POST", f"{self._model_path(model)}/updates", headers, body)
-
-    def updated(self, response: httpx.Response, model: str | None) -> UpdateResult:
-        """From now on, predictions ask for at least this version."""
-        result, path = parse(response, UpdateResult), self._model_path(model)
+    ) -> Call[UpdateResult]:
+        """From then on, predictions ask for at least its version."""
+        path = self._model_path(model)
+        with _keyed(key) as header:
+            body = as_json(
+                upsert_nodes=upsert_nodes,
+                add_edges=add_edges,
+                remove_edges=remove_edges,
+                remove_nodes=remove_nodes,
+            )
+            headers = {schemas.KEY_HEADER: header}
+            result = yield from self._send("POST", f"{path}/updates", UpdateResult, headers, body)
         with self._recording:
             self._written[path] = max(result.graph_version, self._written.get(path, 0))
         return result
 
-    def report(self, model: str | None) -> httpx.Request:
-        return self._request("GET", self._model_path(model))
+    def feedback(
+        self,
+        nodes: Nodes,
+        labels: Iterable[Any],
+        representative: bool,
+        key: str | None,
+        model: str | None,
+    ) -> Call[FeedbackResult]:
+        ids, truth, path = id_list(nodes), plain(labels), self._model_path(model)
+        if len(ids) != len(truth):
+            raise InvalidRequest(f"there are {len(ids)} nodes, but {len(truth)} labels")
+        with _keyed(key) as header:
+            for start in range(0, len(ids) or 1, _FEEDBACK_NODES):
+                part = slice(start, start + _FEEDBACK_NODES)
+                body = as_json(nodes=ids[part], labels=truth[part], representative=representative)
+                headers = {schemas.KEY_HEADER: f"{header}+{start}" if start else header}
+                if version := self._written.get(path):
+                    headers[schemas.MIN_VERSION_HEADER] = str(version)
+                yield from self._send("POST", f"{path}/feedback", FeedbackResult, headers, body)
+        return FeedbackResult(labelled_nodes=len(set(map(str, ids))), representative=representative)
 
-    def models(self) -> httpx.Request:
-        return self._request("GET", "/v1/models")
+    def roll_out(
+        self, bundle: str | os.PathLike[str], model: str | None
+    ) -> Call[schemas.RolloutResult]:
+        path, body = self._model_path(model), as_json(bundle=os.fspath(bundle))
+        seconds = max(self._timeout, _ROLLOUT_SECONDS)
+        return self._send("PUT", path, schemas.RolloutResult, {}, body, seconds=seconds)
 
-    def ready(self) -> httpx.Request:
-        return self._request("GET", "/readyz")
+    def report(self, model: str | None) -> Call[schemas.ModelReport]:
+        return self._send("GET", self._model_path(model), schemas.ModelReport, {})
+
+    def models(self) -> Call[list[schemas.ModelSummary]]:
+        return (yield from self._send("GET", "/v1/models", schemas.ModelList, {})).models
+
+    def ready(self) -> Call[bool]:
+        outcome = yield self._request("GET", "/readyz", {}, None, self._timeout)
+        return isinstance(outcome, httpx.Response) and outcome.is_success
 
     def _model_path(self, model: str | None) -> str:
         if not (name := model or self._model):
             raise InvalidRequest("name a model: pass model= to the client or to this call")
         return "/v1/models/" + quote(name, safe="").replace(".", "%2E")
 
-    def _request(
+    def _send(
         self,
         method: str,
         path: str,
-        headers: dict[str, str] | None = None,
+        reply: type[Reply],
+        headers: dict[str, str],
         body: bytes | None = None,
+        deadline: float = math.inf,
+        seconds: float | None = None,
+    ) -> Call[Reply]:
+        def build(left: float) -> httpx.Request:
+            if deadline < math.inf:
+                headers[schemas.DEADLINE_HEADER] = f"{max(1e3 * left, 0.001):.3f}"
+            return self._request(method, path, headers, body, left)
+
+        due = min(time.monotonic() + (seconds or self._timeout), deadline)
+        return send(build, reply, due, self._retries)
+
+    def _request(
+        self, method: str, path: str, headers: dict[str, str], body: bytes | None, seconds: float
     ) -> httpx.Request:
         if path not in self._parsed:  # parsing a URL costs as much as scoring a node
             self._parsed[path] = httpx.URL(self._url + path)
+        timeout = dict.fromkeys(("connect", "read", "write", "pool"), seconds)
         return httpx.Request(
-            method, self._parsed[path], headers=headers, content=body, extensions=self._extensions
+            method,
+            self._parsed[path],
+            headers=self._headers | headers,
+            content=body,
+            extensions={"timeout": timeout},
         )
 
 
-def _json(**fields: Any) -> bytes:
-    try:
-        return to_json(fields, fallback=_plain)
-    except PydanticSerializationError as error:
-        raise InvalidRequest(f"the request cannot be sent as JSON: {error}") from None
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's and torch's arrays and numbers, and any mapping or iterable."""
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return dict(value) if isinstance(value, Mapping) else list(value)
-
-
-def _ids(nodes: Any) -> list[int | str]:
-    """Lists, ranges, NumPy arrays and tensors alike."""
-    listed = nodes.tolist() if hasattr(nodes, "tolist") else nodes
-    try:
-        return [node if isinstance(node, int | str) else operator.index(node) for node in listed]
-    except TypeError as error:
-        raise InvalidRequest(f"nodes must be a list of whole numbers or text: {error}") from None
-
-
 @contextmanager
-def update_key(given: str | None) -> Iterator[str]:
+def _keyed(given: str | None) -> Iterator[str]:
     key = given or uuid.uuid4().hex
     try:
-        yield key
+        yield quote(key, safe=_PRINTABLE)
     except HoplaneClientError as error:
         error.idempotency_key = key
         raise
-
-
-@contextmanager
-def transport_errors(request: httpx.Request) -> Iterator[None]:
-    try:
-        yield
-    except httpx.TimeoutException as error:
-        raise Timeout(f"{request.url.netloc.decode()} did not answer in time") from error
-    except httpx.RequestError as error:
-        raise ConnectionFailed(f"cannot reach {request.url.netloc.decode()}: {error}") from error
-
-
-def parse(response: httpx.Response, reply: type[Reply]) -> Reply:
-    try:
-        if response.is_success:
-            return reply.model_validate_json(response.content)
-        detail = ErrorBody.model_validate_json(response.content).error
-    except ValidationError as invalid:
-        raise UnexpectedResponse(
-            f"{response.url.netloc.decode()} answered {response.status_code} "
-            f"with {response.text[:200]!r}"
-        ) from invalid
-    error = ApiError.by_code.get(detail.code, ApiError)(detail.message)
-    error.code, error.status = detail.code, response.status_code
-    raise error

@@ -1,37 +1,41 @@
 """The two clients."""
 
+import asyncio
+import time
 from collections.abc import Iterable
-from typing import Self
+from os import PathLike
+from typing import Any, Self, cast
 
 import httpx
 
 from hoplane_client.calls import (
+    DEFAULT_RETRIES,
     DEFAULT_TIMEOUT,
     DEFAULT_URL,
     Calls,
     Edges,
     GivenNodes,
     Nodes,
+    Preference,
     Tolerance,
-    parse,
-    transport_errors,
-    update_key,
 )
-from hoplane_client.errors import ConnectionFailed, Timeout
 from hoplane_client.schemas import (
     Answer,
-    ModelList,
+    FeedbackResult,
     ModelReport,
     ModelSummary,
     Output,
+    RolloutResult,
     UpdateResult,
 )
+from hoplane_client.sending import Call, Outcome, T
 
 
 class Client:
     """Calls a Hoplane server over kept connections. Threads may share one.
 
-    `timeout` is the seconds allowed for each of connecting, sending and waiting for the answer.
+    `timeout` is the seconds allowed for a request and its `retries` together. `api_key` defaults
+    to the variable HOPLANE_API_KEY.
     """
 
     def __init__(
@@ -39,10 +43,12 @@ class Client:
         url: str = DEFAULT_URL,
         *,
         model: str | None = None,
+        api_key: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
+        retries: int = DEFAULT_RETRIES,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        self._calls = Calls(url, model, timeout)
+        self._calls = Calls(url, model, api_key, timeout, retries)
         self._http = httpx.Client(transport=transport)
 
     def predict(
@@ -51,6 +57,8 @@ class Client:
         *,
         tolerance: Tolerance | None = None,
         variant: str | None = None,
+        prefer: Preference | None = None,
+        deadline_ms: float | None = None,
         outputs: Iterable[Output] = (),
         new_nodes: GivenNodes = (),
         new_edges: Edges = (),
@@ -58,10 +66,11 @@ class Client:
         model: str | None = None,
     ) -> Answer:
         """Label `nodes` with the fastest variant within `tolerance`: points, or a tier's name."""
-        request = self._calls.predict(
-            nodes, tolerance, variant, outputs, new_nodes, new_edges, min_graph_version, model
-        )
-        return parse(self._send(request), Answer)
+        call = self._calls.predict(
+            nodes, tolerance, variant, prefer, deadline_ms,
+            outputs, new_nodes, new_edges, min_graph_version, model,
+        )  # fmt: skip
+        return self._run(call)
 
     def update(
         self,
@@ -74,23 +83,34 @@ class Client:
         model: str | None = None,
     ) -> UpdateResult:
         """Change the graph, all or nothing. This client's later predictions see the change."""
-        with update_key(idempotency_key) as key:
-            request = self._calls.update(
-                upsert_nodes, add_edges, remove_edges, remove_nodes, key, model
-            )
-            return self._calls.updated(self._send(request), model)
+        changes = upsert_nodes, add_edges, remove_edges, remove_nodes
+        return self._run(self._calls.update(*changes, idempotency_key, model))
+
+    def feedback(
+        self,
+        nodes: Nodes,
+        labels: Iterable[Any],
+        *,
+        representative: bool = False,
+        idempotency_key: str | None = None,
+        model: str | None = None,
+    ) -> FeedbackResult:
+        """Give true labels. They affect routing only if they are a fair sample of the traffic."""
+        call = self._calls.feedback(nodes, labels, representative, idempotency_key, model)
+        return self._run(call)
+
+    def roll_out(self, bundle: str | PathLike[str], model: str | None = None) -> RolloutResult:
+        """Serve the bundle in that folder of the server. It may take ten minutes."""
+        return self._run(self._calls.roll_out(bundle, model))
 
     def report(self, model: str | None = None) -> ModelReport:
-        return parse(self._send(self._calls.report(model)), ModelReport)
+        return self._run(self._calls.report(model))
 
     def models(self) -> list[ModelSummary]:
-        return parse(self._send(self._calls.models()), ModelList).models
+        return self._run(self._calls.models())
 
     def ready(self) -> bool:
-        try:
-            return self._send(self._calls.ready()).is_success
-        except (ConnectionFailed, Timeout):
-            return False
+        return self._run(self._calls.ready())
 
     def close(self) -> None:
         self._http.close()
@@ -101,9 +121,20 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, request: httpx.Request) -> httpx.Response:
-        with transport_errors(request):
-            return self._http.send(request)
+    def _run(self, call: Call[T]) -> T:
+        outcome: Outcome = None
+        while True:
+            try:
+                step = call.send(outcome)
+            except StopIteration as end:
+                return cast(T, end.value)
+            try:
+                if isinstance(step, httpx.Request):
+                    outcome = self._http.send(step)
+                else:
+                    time.sleep(step)
+            except httpx.RequestError as error:
+                outcome = error
 
 
 class AsyncClient:
@@ -114,10 +145,12 @@ class AsyncClient:
         url: str = DEFAULT_URL,
         *,
         model: str | None = None,
+        api_key: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
+        retries: int = DEFAULT_RETRIES,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        self._calls = Calls(url, model, timeout)
+        self._calls = Calls(url, model, api_key, timeout, retries)
         self._http = httpx.AsyncClient(transport=transport)
 
     async def predict(
@@ -126,16 +159,19 @@ class AsyncClient:
         *,
         tolerance: Tolerance | None = None,
         variant: str | None = None,
+        prefer: Preference | None = None,
+        deadline_ms: float | None = None,
         outputs: Iterable[Output] = (),
         new_nodes: GivenNodes = (),
         new_edges: Edges = (),
         min_graph_version: int = 0,
         model: str | None = None,
     ) -> Answer:
-        request = self._calls.predict(
-            nodes, tolerance, variant, outputs, new_nodes, new_edges, min_graph_version, model
-        )
-        return parse(await self._send(request), Answer)
+        call = self._calls.predict(
+            nodes, tolerance, variant, prefer, deadline_ms,
+            outputs, new_nodes, new_edges, min_graph_version, model,
+        )  # fmt: skip
+        return await self._run(call)
 
     async def update(
         self,
@@ -147,23 +183,34 @@ class AsyncClient:
         idempotency_key: str | None = None,
         model: str | None = None,
     ) -> UpdateResult:
-        with update_key(idempotency_key) as key:
-            request = self._calls.update(
-                upsert_nodes, add_edges, remove_edges, remove_nodes, key, model
-            )
-            return self._calls.updated(await self._send(request), model)
+        changes = upsert_nodes, add_edges, remove_edges, remove_nodes
+        return await self._run(self._calls.update(*changes, idempotency_key, model))
+
+    async def feedback(
+        self,
+        nodes: Nodes,
+        labels: Iterable[Any],
+        *,
+        representative: bool = False,
+        idempotency_key: str | None = None,
+        model: str | None = None,
+    ) -> FeedbackResult:
+        call = self._calls.feedback(nodes, labels, representative, idempotency_key, model)
+        return await self._run(call)
+
+    async def roll_out(
+        self, bundle: str | PathLike[str], model: str | None = None
+    ) -> RolloutResult:
+        return await self._run(self._calls.roll_out(bundle, model))
 
     async def report(self, model: str | None = None) -> ModelReport:
-        return parse(await self._send(self._calls.report(model)), ModelReport)
+        return await self._run(self._calls.report(model))
 
     async def models(self) -> list[ModelSummary]:
-        return parse(await self._send(self._calls.models()), ModelList).models
+        return await self._run(self._calls.models())
 
     async def ready(self) -> bool:
-        try:
-            return (await self._send(self._calls.ready())).is_success
-        except (ConnectionFailed, Timeout):
-            return False
+        return await self._run(self._calls.ready())
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -174,6 +221,17 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _send(self, request: httpx.Request) -> httpx.Response:
-        with transport_errors(request):
-            return await self._http.send(request)
+    async def _run(self, call: Call[T]) -> T:
+        outcome: Outcome = None
+        while True:
+            try:
+                step = call.send(outcome)
+            except StopIteration as end:
+                return cast(T, end.value)
+            try:
+                if isinstance(step, httpx.Request):
+                    outcome = await self._http.send(step)
+                else:
+                    await asyncio.sleep(step)
+            except httpx.RequestError as error:
+                outcome = error

@@ -7,7 +7,11 @@ class HoplaneClientError(Exception):
     """The base of every failure of a call."""
 
     idempotency_key: str | None = None
-    """If the call was an update: the key to send it again with."""
+    """If the call was an update or feedback: the key to send it again with."""
+    retry_after: float | None = None
+    """Seconds, if the server asked for a wait."""
+    request_id: str | None = None
+    """As in the server's log."""
 
 
 class ConnectionFailed(HoplaneClientError):
@@ -30,7 +34,8 @@ class ApiError(HoplaneClientError):
     by_code: ClassVar[dict[str, type["ApiError"]]] = {}
 
     def __init_subclass__(cls) -> None:
-        ApiError.by_code.setdefault(cls.code, cls)
+        if "code" in vars(cls):
+            ApiError.by_code.setdefault(cls.code, cls)
 
 
 class InvalidRequest(ApiError):
@@ -77,6 +82,24 @@ class KeyReused(InvalidRequest):
     status = 422
 
 
+class InvalidLabel(InvalidRequest):
+    code = "invalid_label"
+
+
+class InvalidBundle(InvalidRequest):
+    code = "invalid_bundle"
+
+
+class Unauthorized(ApiError):
+    code = "unauthorized"
+    status = 401
+
+
+class DeadlineExceeded(ApiError, Timeout):
+    code = "deadline_exceeded"
+    status = 504
+
+
 class Forbidden(ApiError):
     code = "forbidden"
     status = 403
@@ -87,7 +110,19 @@ class Unavailable(ApiError):
 
     code = "unavailable"
     status = 503
+    retry_after: float | None = 1
 
 
 class OutOfDeviceMemory(Unavailable):
     code = "out_of_device_memory"
+
+
+class Overloaded(Unavailable):
+    """The request was turned away before any work was done for it."""
+
+    code = "overloaded"
+
+
+class RateLimited(Overloaded):
+    code = "rate_limited"
+    status = 429

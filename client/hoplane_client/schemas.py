@@ -2,13 +2,16 @@
 
 from typing import Annotated, Any, Literal, NotRequired, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, with_config
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr, with_config
 from typing_extensions import TypedDict
 
 TOLERANCE_HEADER = "X-Accuracy-Tolerance"
 VARIANT_HEADER = "X-Variant"
 MIN_VERSION_HEADER = "X-Min-Graph-Version"
+DEADLINE_HEADER = "X-Deadline-Ms"
+PREFER_HEADER = "X-Prefer"
 KEY_HEADER = "Idempotency-Key"
+REQUEST_ID_HEADER = "X-Request-Id"
 
 MAX_NODES = 10_000
 MAX_BODY_BYTES = 1 << 20
@@ -70,6 +73,39 @@ class UpdateResult(BaseModel):
     removed_nodes: int
 
 
+class FeedbackRequest(BaseModel):
+    """True labels. A node's latest wins."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    nodes: Annotated[list[NodeId], Field(max_length=MAX_NODES, fail_fast=True, examples=[[17, 42]])]
+    labels: Annotated[
+        list[Label | list[Label]], Field(max_length=MAX_NODES, fail_fast=True, examples=[[0, 1]])
+    ]
+    representative: StrictBool = False
+    """Whether they are a fair sample of the traffic, repeats included. Only then do they route."""
+
+
+class FeedbackResult(BaseModel):
+    labelled_nodes: int
+    representative: bool
+
+
+class RolloutRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    bundle: Annotated[StrictStr, Field(min_length=1, max_length=4_096)]
+    """A folder on the server."""
+
+
+class RolloutResult(BaseModel):
+    bundle: str
+    bundle_id: str
+    previous_bundle: str
+    """Send it to roll back."""
+    previous_bundle_id: str
+
+
 class Answer(BaseModel):
     """Rows follow the request's nodes, repeats included. `classes` gives the column order."""
 
@@ -84,6 +120,17 @@ class Answer(BaseModel):
     probabilities: list[list[float]] | None = None
     logits: list[list[float]] | None = None
     embeddings: list[list[float]] | None = None
+
+
+class LiveReport(BaseModel):
+    """What this server has seen of a variant. Its max_loss is `certified_loss` + `rise`."""
+
+    certified_loss: float
+    rise: float
+    disagreement: float | None
+    shadowed_nodes: int
+    labelled_nodes: int
+    latency_ms: dict[int, float]
 
 
 class VariantReport(BaseModel):
@@ -102,6 +149,7 @@ class VariantReport(BaseModel):
     weight_sparsity: float
     flops: int
     latency_ms: dict[int, float]
+    live: LiveReport
 
 
 class ModelSummary(BaseModel):

@@ -1,6 +1,8 @@
 """From `--device` to a back end. Only a machine with NVIDIA's driver pays for importing torch."""
 
 import ctypes
+import logging
+import os
 import re
 import reprlib
 
@@ -27,16 +29,23 @@ def find_devices(device: str) -> list[str]:
 
 
 def open_backend(
-    device: str = "auto", threads: int | None = None, cache_megabytes: float = 0
+    device: str | None = None, threads: int | None = None, cache_megabytes: float = 0
 ) -> Backend:
-    """On the first of `find_devices`."""
+    """On the first of `find_devices`. The default is the variable HOPLANE_DEVICE, or else auto."""
+    device = device or os.environ.get("HOPLANE_DEVICE") or "auto"
     kind, _, index = find_devices(device)[0].partition(":")
     if kind == "cpu":
         return CpuBackend(threads)
     from hoplane_engine.cuda.backend import CudaBackend
     from hoplane_engine.cuda.card import Card
 
-    return CudaBackend(Card(int(index)), cache_megabytes)
+    try:
+        return CudaBackend(Card(int(index)), cache_megabytes)
+    except DeviceError as error:
+        if device.strip().lower() != "auto":
+            raise
+        logging.getLogger("hoplane").warning("Using the CPU, since %s", error)
+        return CpuBackend(threads)
 
 
 def _count_gpus() -> tuple[int, str]:

@@ -37,6 +37,7 @@ class _Resident:
     variant: Variant
     to_logits: Sequence[LoadedLayer]
     to_embeddings: Sequence[LoadedLayer]
+    embedding_width: int
     memo: Memo | None
 
 
@@ -60,7 +61,7 @@ class Engine:
         cls,
         bundle: str | os.PathLike[str],
         *,
-        device: str = "auto",
+        device: str | None = None,
         device_cache_megabytes: float = 0,
         threads: int | None = None,
         reuse_megabytes: float = DEFAULT_MEGABYTES,
@@ -80,15 +81,26 @@ class Engine:
             self.check(name)
         return self
 
-    def check(self, variant: str) -> None:
-        """Before any update: refuse to go on unless `variant` gives the answers of the build."""
+    def check(self, variant: str, scratch: Path | None = None) -> None:
+        """Before any update: refuse to go on unless `variant` gives the answers of the build.
+
+        With `scratch`, it is `sweep_rows` that must give them.
+        """
         arrays, arithmetic = self.bundle.files.arrays, self._resident(variant).variant.arithmetic
         with damage_in(self.bundle.path, f"the reference answers of {variant}"):
             n_id = arrays[layout.PROBE_NODES].astype(np.int32)
             if not 0 <= n_id.min() <= n_id.max() < self.graph.built.num_nodes:
                 raise ValueError("they name a node outside the graph")
-            logits = self.predict_rows(n_id, variant, reuse=False).logits
-            agree = logits_agree(logits, arrays[layout.probe_logits(variant)], arithmetic)
+            expected = arrays[layout.probe_logits(variant)]
+            if scratch:
+                runs = [np.concatenate([p.logits for p in self.sweep_rows(n_id, variant, scratch)])]
+            else:  # a GPU runs a batch, records the next, and replays the third
+                steps = (1,) if self.backend.device == "cpu" else (1, -1, 1)
+                runs = [
+                    self.predict_rows(n_id[::s].copy(), variant, reuse=False).logits[::s]
+                    for s in steps
+                ]
+            agree = all(logits_agree(logits, expected, arithmetic) for logits in runs)
         if not agree:
             raise BundleError(
                 f"{variant} does not reproduce the reference answers of {self.bundle.path} "
@@ -136,15 +148,25 @@ class Engine:
         run = partial(self._placement.run, resident.variant, patch, stores)
         try:
             if memo and stores:
-                logits = memo.answer(n_id, partial(run, resident.to_logits))
+                logits, reused, fresh = memo.answer(n_id, partial(run, resident.to_logits))
             else:
-                logits = run(resident.to_logits, n_id)
+                logits, reused, fresh = run(resident.to_logits, n_id), 0, 1.0
             hidden = run(resident.to_embeddings, n_id) if embeddings else None
         finally:
             if memo and stores:
                 memo.release()
         calibration = resident.variant.calibration
-        return Prediction(logits, self.task, calibration, variant, graph.version, hidden)
+        return Prediction(
+            logits, self.task, calibration, variant, graph.version, hidden, reused, fresh
+        )
+
+    def count_missing(self, n_id: Rows, variant: str) -> int:
+        """About how many of these answers are not kept."""
+        memo = self._residents[variant].memo
+        return memo.count_missing(n_id) if memo else len(n_id)
+
+    def embedding_width(self, variant: str) -> int:
+        return self._residents[variant].embedding_width
 
     def inspect(self, n_id: Rows, variant: str) -> DeviceUse | None:
         """Run one batch, and say what it cost the device. None on a CPU."""
@@ -180,11 +202,11 @@ class Engine:
         graph = self.graph
         with self.reading.exclusive():
             features, touched = effect = graph.apply(changes)
-            self._placement.follow(effect)
             for resident in self._residents.values():
                 if resident.memo:
                     name, rows = resident.variant.adjacency, len(graph.nodes.keys)
                     resident.memo.invalidate(features, touched[name], graph.wirings[name], rows)
+            self._placement.follow(effect)
 
     def _resident(self, name: str) -> _Resident:
         if name not in self._residents:
@@ -205,6 +227,7 @@ class Engine:
                 variant,
                 to_logits=self.backend.load(whole, table, variant.arithmetic),
                 to_embeddings=self.backend.load(body, table, variant.arithmetic),
+                embedding_width=body[-1].output_width,
                 memo=Memo([layer.aggregate for layer in whole], classes, budget)
                 if budget
                 else None,

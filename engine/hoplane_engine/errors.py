@@ -29,6 +29,10 @@ class FeatureError(HoplaneError):
     """A node's feature values do not fit the bundle's input columns."""
 
 
+class LabelError(HoplaneError):
+    """A label is none of the model's classes."""
+
+
 class UpdateError(HoplaneError):
     """An update, or a request's new nodes and edges, makes no sense."""
 

@@ -86,6 +86,8 @@ def find_hops(
             _, n_id = backend.compact(sample(fresh, sampling)._replace(own=n_id), num_nodes)
             fresh, index = n_id[sizes[-1] :], index - 1
         block, inputs = backend.compact(sample(n_id, sampling), num_nodes, states)
+        if store and states is not None and not hops and len(block.sources):
+            store.fresh_share = int(np.count_nonzero(block.sources >= 0)) / len(block.sources)
         for size in sizes:
             hops.append(Hop(block.first(size), n_id[:size]))
         hops.append(Hop(block, n_id, kept))

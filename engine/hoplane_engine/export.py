@@ -1,8 +1,10 @@
 """The live graph as a folder, from which the next bundle is built."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import NonNegativeInt
@@ -10,8 +12,9 @@ from pydantic import NonNegativeInt
 from hoplane_engine import layout
 from hoplane_engine.arrays import Array, Rows
 from hoplane_engine.bundle import Bundle
-from hoplane_engine.errors import HoplaneError
+from hoplane_engine.errors import HoplaneError, LabelError
 from hoplane_engine.live.graph import LiveGraph
+from hoplane_engine.node_ids import digests
 from hoplane_engine.plan import Record
 from hoplane_engine.schema import Column, Schema
 from hoplane_engine.task import Label
@@ -33,7 +36,10 @@ class Export(Record):
     """None where they are the row numbers."""
 
 
-def write_export(bundle: Bundle, graph: LiveGraph, log_id: str | None, out: Path) -> None:
+def write_export(
+    bundle: Bundle, graph: LiveGraph, log_id: str | None, late: Mapping[str, Any], out: Path
+) -> None:
+    """`late` has the labels that came after the build, by id."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise HoplaneError(f"{out} exists already; give --out a new or empty folder")
     manifest, (ids, rows) = bundle.manifest, graph.nodes.listed()
@@ -61,7 +67,7 @@ def write_export(bundle: Bundle, graph: LiveGraph, log_id: str | None, out: Path
             allow_pickle=False,
             x=x,
             edge_index=edge_index,
-            **_labels(bundle, rows),
+            **_labels(bundle, rows, names, late),
         )
         partial.rename(out)
 
@@ -91,8 +97,10 @@ def _features(graph: LiveGraph, rows: Rows) -> tuple[Array, Schema]:
     return x, schema
 
 
-def _labels(bundle: Bundle, rows: Rows) -> dict[str, Array]:
-    """The build's labels and split. A node that came later has neither."""
+def _labels(
+    bundle: Bundle, rows: Rows, ids: list[str], late: Mapping[str, Any]
+) -> dict[str, Array]:
+    """The build's labels and split, with the late labels laid over them."""
     arrays, manifest = bundle.files.arrays, bundle.manifest
     y = arrays[layout.LABELS].take(rows, axis=0, mode="clip")
     y[rows >= manifest.num_nodes] = -1
@@ -100,4 +108,15 @@ def _labels(bundle: Bundle, rows: Rows) -> dict[str, Array]:
         p: np.isin(rows, arrays[layout.split_nodes(p)]) for p in ("train", "stop", "val", "test")
     }
     masks["train" if manifest.stop_from_training else "val"] |= masks.pop("stop")
+    places = []
+    for place, node in enumerate(ids if late else ()):
+        if node in late:
+            with suppress(LabelError):  # it was sent to a bundle with other classes
+                y[place] = manifest.task.encode(late[node])
+                places.append(place)
+    # A node that is in no part gets one by its id, so that every export agrees.
+    joining = np.setdiff1d(places, np.flatnonzero(np.any(list(masks.values()), axis=0))).astype(int)
+    quarters = digests([ids[place] for place in joining])[1] % 4
+    for quarter, part in enumerate(("train", "train", "val", "test") if masks["val"].any() else ()):
+        masks[part][joining[quarters == quarter]] = True
     return {"y": y} | {f"{part}_mask": mask for part, mask in masks.items() if masks["val"].any()}

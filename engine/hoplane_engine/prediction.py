@@ -18,6 +18,10 @@ class Prediction:
     variant: str
     graph_version: int
     embeddings: Floats | None = None
+    reused: int = 0
+    """How many of the rows were kept answers."""
+    fresh_share: float = 1.0
+    """Of the hidden rows that the others read, the share that was computed too."""
 
     @property
     def classes(self) -> tuple[Label, ...]:

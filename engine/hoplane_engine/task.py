@@ -1,11 +1,14 @@
 """What a model predicts, and how its logits become probabilities and labels."""
 
+import reprlib
+from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import PositiveFloat, StrictInt, StrictStr, model_validator
 
 from hoplane_engine.arrays import Array, Floats
+from hoplane_engine.errors import LabelError
 from hoplane_engine.plan import Record
 
 Label: TypeAlias = StrictInt | StrictStr
@@ -34,6 +37,24 @@ class Task(Record):
         if len(self.thresholds) != expected or self.positive not in (None, 0, 1):
             raise ValueError("the thresholds do not fit the classes")
         return self
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {str(label): position for position, label in enumerate(self.classes)}
+
+    def encode(self, label: Label | list[Label]) -> int | Array:
+        """A user's label in the form of a row of `decide`."""
+        if isinstance(label, list) != self.multilabel:
+            wanted = "a list of classes" if self.multilabel else "one class"
+            raise LabelError(f"{reprlib.repr(label)} is not {wanted}")
+        try:
+            if isinstance(label, list):
+                return np.isin(range(len(self.classes)), [self._positions[str(x)] for x in label])
+            return self._positions[str(label)]
+        except KeyError as error:
+            raise LabelError(
+                f"{reprlib.repr(error.args[0])} is none of the classes {reprlib.repr(self.classes)}"
+            ) from None
 
     def probabilities(self, logits: Floats, calibration: Calibration) -> Floats:
         z: Floats = logits * calibration.scale + np.array(calibration.shift, np.float32)

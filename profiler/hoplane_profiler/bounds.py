@@ -10,8 +10,21 @@ from hoplane_engine.arrays import Array
 
 CONFIDENCE = 0.95
 
+_TIGHTEST_AROUND = 200  # the sequence is tightest at about ten times this many nodes
+_SMALLEST_RISK = 1e-15
 
-def paired_upper_bound(losses: float, wins: float, nodes: float, comparisons: int) -> float:
+
+def looking_again(comparisons: float, nodes: float) -> float:
+    """The `comparisons` that make a bound hold at every size of a growing sample at once.
+
+    It widens the bound to Robbins's normal-mixture confidence sequence.
+    """
+    growth, risk = 1 + nodes / _TIGHTEST_AROUND, (1 - CONFIDENCE) / comparisons
+    z = math.sqrt(growth / (growth - 1) * math.log(growth / risk**2))
+    return (1 - CONFIDENCE) / max(math.erfc(z / math.sqrt(2)) / 2, _SMALLEST_RISK)
+
+
+def paired_upper_bound(losses: float, wins: float, nodes: float, comparisons: float) -> float:
     """Tango's score bound on P(only the reference is right) - P(only the variant is right).
 
     `losses` and `wins` count those two events on the same `nodes`. The bounds of all the
@@ -21,7 +34,7 @@ def paired_upper_bound(losses: float, wins: float, nodes: float, comparisons: in
     """
     if losses - wins + 0.5 >= nodes:
         return 1.0
-    z = NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / comparisons)
+    z = -NormalDist().inv_cdf((1 - CONFIDENCE) / comparisons)
 
     def excess(loss: float) -> float:
         # The most likely rate of wins, given this loss, is the root of a quadratic.
@@ -36,7 +49,7 @@ def paired_upper_bound(losses: float, wins: float, nodes: float, comparisons: in
 
 
 def influence_upper_bound(
-    gaps: Array, worst: float, comparisons: int, growth: float = 1.0
+    gaps: Array, worst: float, comparisons: float, growth: float = 1.0
 ) -> float:
     """How far above its estimate a loss may lie, given each node's influence `gaps` on it.
 

@@ -56,6 +56,15 @@ class Latency(Record):
             partial.unlink(missing_ok=True)
 
 
+def latency_here(engine: "Engine", progress: Progress = SILENT) -> Latency:
+    """The bundle's own figures if they are from this hardware, or else new ones."""
+    stored, hardware = Latency.read(engine.bundle), engine.backend.hardware
+    if stored and stored.hardware == hardware:
+        return stored
+    progress.say(f"{engine.bundle.path.name} was not timed on {hardware}; measuring it now")
+    return measure(engine, progress)
+
+
 def measure(engine: "Engine", progress: Progress = SILENT) -> Latency:
     """Time whole calls, sampling included and without reuse, on fresh random nodes.
 

@@ -39,7 +39,14 @@ def correct(y: Array, decisions: Array) -> Array:
 
 def assess(task: Task, y: Array, logits: Floats, calibration: Calibration) -> Assessment:
     """Score one variant. `y` holds class numbers or, if multi-label, a 0 or 1 for each class."""
-    decisions = task.decide(logits, calibration)
+    probabilities = None if uses_labels_alone(task) else task.probabilities(logits, calibration)
+    return assess_outputs(task, y, task.decide(logits, calibration), probabilities)
+
+
+def assess_outputs(
+    task: Task, y: Array, decisions: Array, probabilities: Floats | None
+) -> Assessment:
+    """`probabilities` are for a metric that ranks."""
     if is_share_of_nodes(task):
         right = correct(y, decisions)
         return Assessment(right.mean(), (right - right.mean()) / len(y), 1 / len(y))
@@ -54,9 +61,9 @@ def assess(task: Task, y: Array, logits: Floats, calibration: Calibration) -> As
         return np.asarray(labels[:, index] == 1 if task.multilabel else labels == index)
 
     classes = list(range(len(task.classes)))
-    if uses_labels_alone(task):
+    if probabilities is None:
         return _macro(y, classes, reach, of_class, lambda t, c: f1(t, of_class(decisions, c)))
-    probabilities, rank = task.probabilities(logits, calibration), _RANKING[task.metric]
+    rank = _RANKING[task.metric]
     classes = classes if task.positive is None else [task.positive]
     return _macro(y, classes, reach, of_class, lambda t, c: rank(t, probabilities[:, c]))
 

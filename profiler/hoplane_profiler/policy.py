@@ -3,15 +3,20 @@
 import math
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import TypeAlias
 
 from hoplane_engine.errors import HoplaneError
 
 TIERS = {"exact": 0.0, "high": 1.0, "balanced": 2.0, "fast": 5.0, "fastest": 10.0}
 """Named tolerances, in points."""
 
+Curves: TypeAlias = Mapping[str, dict[int, float]]
+"""Milliseconds, by variant and batch size."""
+
+_CLEARLY_SLOWER, _NOTICEABLE_MS = 1.4, 0.25
 _NUMBER = re.compile(r"\+?([0-9]{1,20}(\.[0-9]{0,30})?|\.[0-9]{1,30})(e[+-]?[0-9]{1,3})?")
 
 
@@ -65,13 +70,17 @@ class Profile:
     """By batch size. Empty on a CPU."""
 
     def estimate_ms(self, size: int) -> float:
-        """Linear between the measured batch sizes, and proportional beyond the largest."""
-        curve = sorted(self.latency_ms.items())
-        for (low, low_ms), (high, high_ms) in pairwise(curve):
-            if size <= high:
-                return low_ms + (high_ms - low_ms) * max(size - low, 0) / (high - low)
-        largest, largest_ms = curve[-1]
-        return largest_ms * size / largest
+        return interpolate(self.latency_ms, size)
+
+
+def interpolate(latency_ms: dict[int, float], size: float) -> float:
+    """Linear between the measured batch sizes, and proportional beyond the largest."""
+    curve = sorted(latency_ms.items())
+    for (low, low_ms), (high, high_ms) in pairwise(curve):
+        if size <= high:
+            return low_ms + (high_ms - low_ms) * max(size - low, 0) / (high - low)
+    largest, largest_ms = curve[-1]
+    return largest_ms * size / largest
 
 
 def choose(profiles: Iterable[Profile], tolerance: float, size: int) -> Profile:
@@ -81,3 +90,23 @@ def choose(profiles: Iterable[Profile], tolerance: float, size: int) -> Profile:
     """
     admitted = (profile for profile in profiles if profile.max_loss <= tolerance)
     return min(admitted, key=lambda profile: (profile.estimate_ms(size), profile.max_loss))
+
+
+def choose_live(profiles: list[Profile], live: Curves, tolerance: float, size: int) -> Profile:
+    """As `choose`, unless the `live` curves show that another variant is clearly faster.
+
+    Workers measure apart, so a close call is left to the profile, which they share.
+    """
+
+    def live_ms(profile: Profile) -> float:
+        return interpolate(live[profile.name], size)
+
+    usual = choose(profiles, tolerance, size)
+    rival = min((profile for profile in profiles if profile.max_loss <= tolerance), key=live_ms)
+    bar = max(_CLEARLY_SLOWER * live_ms(rival), live_ms(rival) + _NOTICEABLE_MS)
+    return rival if live_ms(usual) > bar else usual
+
+
+def has_room(cost_ms: float, backlog_ms: float, budget_ms: float) -> bool:
+    """Whether a more accurate variant can be afforded. Those behind it need a share of the time."""
+    return 2 * backlog_ms + 1.5 * cost_ms <= budget_ms

@@ -1,7 +1,7 @@
 """A bundle's evidence and latency, turned into the figures that routing and users rely on."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hoplane_engine.bundle import Bundle, damage_in
 from hoplane_engine.errors import BundleError
@@ -110,16 +110,11 @@ def make_report(bundle: Bundle, latency: Latency) -> Report:
     )
 
 
-def without_psgnn(bundle: Bundle, report: Report) -> tuple[list[Profile], str] | None:
-    """The variants that can answer for a node which came after the build, and their reference."""
-    profiles = report.variants
-    dense = [index for index, v in enumerate(bundle.manifest.variants) if not v.sparsity]
-    if not dense:
-        return None
-    evidence = Evidence.from_files(bundle.manifest.task, bundle.files.arrays)
-    reference = _reference(bundle, evidence, {index: profiles[index].latency_ms for index in dense})
-    bounded = [replace(profiles[i], max_loss=_max_loss(evidence, i, reference)) for i in dense]
-    return bounded, profiles[reference].name
+def dense_reference(bundle: Bundle, evidence: Evidence | None, report: Report) -> int | None:
+    """The best of the variants that can answer for a node which came after the build."""
+    variants = zip(bundle.manifest.variants, report.variants, strict=True)
+    curves = {i: profile.latency_ms for i, (v, profile) in enumerate(variants) if not v.sparsity}
+    return _reference(bundle, evidence, curves) if curves else None
 
 
 def _reference(
@@ -131,10 +126,6 @@ def _reference(
         return [variant.name for variant in manifest.variants].index(manifest.reference or "")
     scores = [evidence.scores[index] for index in curves]
     return list(curves)[pick_reference(scores, [curve[max(curve)] for curve in curves.values()])]
-
-
-def _max_loss(evidence: Evidence | None, variant: int, reference: int) -> float:
-    return _round_up(evidence.max_loss(variant, reference)) if evidence else 0.0
 
 
 def _profiles(
@@ -154,7 +145,7 @@ def _profiles(
                 val_score=round(evidence.scores[index], 3) if evidence else None,
                 test_score=test_score,
                 test_standard_error=error,
-                max_loss=_max_loss(evidence, index, reference),
+                max_loss=round_up(evidence.max_loss(index, reference)) if evidence else 0.0,
                 latency_ms=latency.ms[variant.name],
                 graph_sparsity=round(variant.sparsity.graph, 6) if variant.sparsity else 0.0,
                 weight_sparsity=round(variant.sparsity.weights, 6) if variant.sparsity else 0.0,
@@ -179,7 +170,7 @@ def pick_reference(scores: list[float], latency_ms: list[float]) -> int:
     return max(range(len(scores)), key=lambda index: (scores[index], -latency_ms[index]))
 
 
-def _round_up(points: float) -> float:
+def round_up(points: float) -> float:
     """Clients see the very number that routing compares, and it never flatters a variant."""
     return math.ceil(round(points * 1000, 6)) / 1000
 

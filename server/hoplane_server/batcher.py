@@ -1,148 +1,73 @@
-"""Joins concurrent requests into one call of the engine, with no timer."""
+"""Decides where each job runs, and joins concurrent ones into one call of the engine.
+
+Small jobs that arrive in one turn of the event loop run together at its end, with no timer. The
+others go to a queue: one for a few nodes and one for many, so that the many never hold up the few.
+"""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Executor
-from functools import partial
-from itertools import accumulate, pairwise
-from typing import NamedTuple, TypeAlias, TypeVar
+import time
 
-import numpy as np
-
+from hoplane_client.errors import Overloaded
 from hoplane_engine.arrays import Rows
-from hoplane_engine.live.lock import SharedLock
-from hoplane_engine.prediction import Prediction
+from hoplane_server.asking import Ask, late
+from hoplane_server.job_queue import JobQueue
+from hoplane_server.jobs import Job, Result, Work, attempt, deliver
 
-T = TypeVar("T")
-
-MAX_BATCH_NODES = 4_096
 INLINE_MS = 1.0
-"""A request that costs less runs on the event loop: a thread would add more than it saves."""
+"""A job that costs less runs on the event loop: a thread would add more than it saves."""
+FEW_NODES = 128
 
-
-class Work(NamedTuple):
-    """Requests are joined when they ask for the same work."""
-
-    variant: str
-    embeddings: bool
-    removals: int = 0
-    """The graph's count of them, from before the request's rows were found."""
-
-
-Result: TypeAlias = tuple[Prediction, slice]
-"""A batch's prediction, and one request's rows of it."""
-
-
-class _Job(NamedTuple):
-    n_id: Rows
-    result: asyncio.Future[Result]
-
-
-_Queues: TypeAlias = dict[Work, deque[_Job]]
+_LONGEST_TURN_MS = 20
 
 
 class Batcher:
-    """Small requests that arrive in one turn of the event loop run together at its end.
+    def __init__(self, lanes: int, longest_queue_ms: float) -> None:
+        self._few = JobQueue("hoplane-few", 1, longest_queue_ms)
+        self._many = JobQueue("hoplane-many", lanes, longest_queue_ms)
+        self._turn: dict[Work, list[Job]] = {}
+        self._turn_ms = 0.0
 
-    Large ones run on `executor`, `lanes` batches at a time, and gather meanwhile. All run under
-    `reading`, for which the event loop never waits: during an update, every request is large.
-    """
+    def depth(self) -> tuple[int, float]:
+        """The jobs that wait, and the longest wait in seconds."""
+        queues = self._few, self._many
+        return sum(map(len, queues)), max(queue.backlog_ms() for queue in queues) / 1e3
 
-    def __init__(
-        self,
-        run: Callable[[Work, Rows], Prediction],
-        executor: Executor,
-        reading: SharedLock,
-        lanes: int = 1,
-    ) -> None:
-        self._run = run
-        self._reading = reading
-        self._executor = executor
-        self._small: _Queues = {}
-        self._large: _Queues = {}
-        self._lanes = lanes
-        self._draining: set[object] = set()
+    def backlog_ms(self, size: int) -> float:
+        return self._turn_ms + self._queue(size).backlog_ms()
 
-    def submit(self, work: Work, n_id: Rows, estimate_ms: float) -> asyncio.Future[Result]:
+    def submit(
+        self, work: Work, n_id: Rows, ask: Ask, size: int, cost_ms: float, is_small: bool
+    ) -> asyncio.Future[Result]:
+        """`size` is in nodes. A job `is_small` if it takes INLINE_MS at most, without reuse."""
         loop = asyncio.get_running_loop()
-        job = _Job(n_id, loop.create_future())
-        if estimate_ms > INLINE_MS:
-            self._queue_large(work, [job])
-        else:
-            if not self._small:
-                loop.call_soon(self._drain_small)
-            self._small.setdefault(work, deque()).append(job)
+        job = Job(work, n_id, cost_ms, ask, loop.create_future())
+        if not is_small or self._turn_ms > _LONGEST_TURN_MS:
+            self._queue(size).add(job)
+            return job.result
+        if not self._turn:
+            loop.call_soon(self._end_turn)
+        self._turn.setdefault(work, []).append(job)
+        self._turn_ms += cost_ms
         return job.result
 
-    async def run_alone(self, function: Callable[[], T], estimate_ms: float) -> T:
-        """For a request that can share no batch."""
-        if estimate_ms <= INLINE_MS and self._reading.acquire(blocking=False):
-            try:
-                return function()
-            finally:
-                self._reading.release()
-        return await self._on_thread(function)
+    def _queue(self, size: int) -> JobQueue:
+        return self._few if size <= FEW_NODES else self._many
 
-    def _on_thread(self, function: Callable[[], T]) -> asyncio.Future[T]:
-        def locked() -> T:
-            with self._reading:
-                return function()
-
-        return asyncio.get_running_loop().run_in_executor(self._executor, locked)
-
-    def _queue_large(self, work: Work, jobs: list[_Job]) -> None:
-        self._large.setdefault(work, deque()).extend(jobs)
-        if len(self._draining) < self._lanes:
-            self._draining.add(asyncio.create_task(self._drain_large()))
-
-    def _drain_small(self) -> None:
-        while self._small:
-            work, jobs = _take(self._small)
-            if self._reading.acquire(blocking=False):
-                outcomes = self._attempt(work, jobs)
-                self._reading.release()
-                _deliver(jobs, outcomes)
-            else:
-                self._queue_large(work, jobs)
-
-    async def _drain_large(self) -> None:
-        try:
-            while self._large:
-                work, jobs = _take(self._large)
-                _deliver(jobs, await self._on_thread(partial(self._attempt, work, jobs)))
-        finally:
-            self._draining.discard(asyncio.current_task())
-
-    def _attempt(self, work: Work, jobs: list[_Job]) -> list[Result | Exception]:
-        """After a failure each request runs alone, so that one cannot fail the others."""
-        try:
-            n_id = jobs[0].n_id if len(jobs) == 1 else np.concatenate([job.n_id for job in jobs])
-            prediction = self._run(work, n_id)
-        except Exception as error:  # it belongs to the requests, which would otherwise hang
-            return [error] if len(jobs) == 1 else [self._attempt(work, [job])[0] for job in jobs]
-        ends = accumulate((len(job.n_id) for job in jobs), initial=0)
-        return [(prediction, slice(*rows)) for rows in pairwise(ends)]
-
-
-def _take(queues: _Queues) -> tuple[Work, list[_Job]]:
-    """One batch from the oldest queue. What is left of it goes to the back."""
-    work = next(iter(queues))
-    queue = queues.pop(work)
-    jobs = [queue.popleft()]
-    nodes = len(jobs[0].n_id)
-    while queue and (nodes := nodes + len(queue[0].n_id)) <= MAX_BATCH_NODES:
-        jobs.append(queue.popleft())
-    if queue:
-        queues[work] = queue
-    return work, jobs
-
-
-def _deliver(jobs: list[_Job], outcomes: list[Result | Exception]) -> None:
-    for (_, result), outcome in zip(jobs, outcomes, strict=True):
-        if result.cancelled():
-            continue
-        if isinstance(outcome, Exception):
-            result.set_exception(outcome)
-        else:
-            result.set_result(outcome)
+    def _end_turn(self) -> None:
+        turn, self._turn, self._turn_ms = self._turn, {}, 0.0
+        for work, waiting in turn.items():
+            now, reading = time.perf_counter(), work.reading
+            jobs = [job for job in waiting if job.ask.due > now]
+            for job in waiting if len(jobs) < len(waiting) else ():
+                if job.ask.due <= now:
+                    job.fail(late())
+            if jobs and reading.acquire(blocking=False):
+                outcomes = attempt(jobs)
+                reading.release()
+                deliver(jobs, outcomes)
+                continue
+            for job in jobs:  # an update is under way, and the event loop never waits
+                try:
+                    self._few.add(job)
+                except Overloaded as error:
+                    job.fail(error)

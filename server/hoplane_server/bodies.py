@@ -1,35 +1,24 @@
-"""Request bodies: read within their limit, and refused with the cause."""
+"""Request bodies: parsed, or refused with the cause."""
 
 import reprlib
 from contextlib import suppress
 from typing import TypeVar
 
 import orjson
-from pydantic import ValidationError
-from starlette.types import Receive
+from pydantic import BaseModel, ValidationError
 
 from hoplane_client.errors import InvalidRequest, RequestTooLarge
-from hoplane_client.schemas import PredictRequest, UpdateRequest
+from hoplane_client.schemas import FeedbackRequest, PredictRequest, RolloutRequest, UpdateRequest
 
-Body = TypeVar("Body", PredictRequest, UpdateRequest)
+Body = TypeVar("Body", bound=BaseModel)
 
-_EXAMPLES = {PredictRequest: '{"nodes": [17, 42]}', UpdateRequest: '{"add_edges": [[17, 42]]}'}
+_EXAMPLES: dict[type[BaseModel], str] = {
+    PredictRequest: '{"nodes": [17, 42]}',
+    UpdateRequest: '{"add_edges": [[17, 42]]}',
+    FeedbackRequest: '{"nodes": [17], "labels": ["fraud"]}',
+    RolloutRequest: '{"bundle": "bundles/march"}',
+}
 _UNION_MEMBERS = ("int", "str", "list[any]", "dict[str,any]")
-
-
-async def read_body(receive: Receive, declared_length: bytes | str | None, limit: int) -> bytes:
-    chunks, size = [], 0
-    fits = int(declared_length or 0) <= limit
-    while fits:
-        message = await receive()
-        if message["type"] != "http.request":
-            raise InvalidRequest("the client left before it had sent the body")
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        fits = size <= limit
-        if fits and not message.get("more_body"):
-            return b"".join(chunks)
-    raise RequestTooLarge(f"the body is over the limit of {limit:,} bytes; split the request")
 
 
 def parse(kind: type[Body], body: bytes) -> Body:
@@ -58,8 +47,11 @@ def _explain(kind: type[Body], error: ValidationError) -> InvalidRequest:
         limit = first["ctx"]["max_length"]
         return RequestTooLarge(f"a request may hold at most {limit:,} {location[0]}; split it")
     if location[-1] in _UNION_MEMBERS:
-        is_id = location[-1] in _UNION_MEMBERS[:2]
-        wanted = "an id is a whole number or text" if is_id else "give a list or an object"
+        noun, is_scalar = (
+            "a label" if location[0] == "labels" else "an id",
+            location[-1] in _UNION_MEMBERS[:2],
+        )
+        wanted = f"{noun} is a whole number or text" if is_scalar else "give a list or an object"
         return InvalidRequest(f"{_path(location[:-1])} is {value}; {wanted}")
     if str(location[0]).endswith("_edges") and location[1:]:
         return InvalidRequest(f"{_path(location[:2])} is {value}; an edge is [source, target]")

@@ -1,91 +1,158 @@
 """Prometheus metrics. No label ever holds a client's text."""
 
-from functools import cache
+import math
+from collections.abc import Iterable
+from functools import cache, partial
+from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, values
 from prometheus_client.multiprocess import MultiProcessCollector
+
+from hoplane_profiler.standing import Standing
+from hoplane_server.router import Route
 
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _NODES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096)
-_ROUTE = ("model", "tier", "variant")
+_MODEL, _VARIANT, _ROUTE = ("model",), ("model", "variant"), ("model", "tier", "variant")
+_SHED_CODES = ("overloaded", "rate_limited", "abandoned")
 
 
 class Metrics:
-    def __init__(self, shared: bool) -> None:
-        """With `shared`, a scrape sums all the workers' files under SHARED_FOLDER_VARIABLE."""
+    def __init__(self, slo_seconds: float, slot: int | None = None) -> None:
+        """With a worker's `slot`, a scrape sums all the files under SHARED_FOLDER_VARIABLE."""
         self._scraped = own = CollectorRegistry()
-        if shared:
+        if slot is not None:
+            # A worker takes over the files of the one that it replaces, so they never pile up.
+            values.ValueClass = values.MultiProcessValue(lambda: slot)  # type: ignore[no-untyped-call]
             self._scraped = CollectorRegistry()
             MultiProcessCollector(self._scraped)  # type: ignore[no-untyped-call]
-        self._requests = Counter("hoplane_requests", "Answered predictions.", _ROUTE, registry=own)
-        self._nodes = Counter("hoplane_nodes", "Nodes in those answers.", _ROUTE, registry=own)
-        self._seconds = Histogram(
-            "hoplane_request_duration_seconds",
-            "From a prediction's headers to its encoded answer.",
+        counter = partial(Counter, namespace="hoplane", registry=own)
+        histogram = partial(Histogram, namespace="hoplane", registry=own)
+        gauge = partial(Gauge, namespace="hoplane", registry=own, multiprocess_mode="mostrecent")
+        seconds = sorted({*_SECONDS, slo_seconds})
+
+        self.requests = counter("requests", "Answered predictions.", _ROUTE)
+        self.nodes = counter("nodes", "Nodes in those answers.", _ROUTE)
+        self.duration = histogram(
+            "request_duration_seconds",
+            "From the headers to the encoded answer.",
             _ROUTE,
-            buckets=_SECONDS,
-            registry=own,
+            buckets=seconds,
         )
-        self._batches = Histogram(
-            "hoplane_batch_nodes",
-            "Nodes in each call of the engine.",
-            ("model", "variant"),
-            buckets=_NODES,
-            registry=own,
+        self.errors = counter("errors", "Refused and failed requests.", (*_ROUTE, "code"))
+        self.shed = counter("shed_requests", "Requests dropped unanswered.", (*_MODEL, "code"))
+        self.late = counter("late_requests", "Requests that missed their deadline.", _MODEL)
+        self.batch = histogram("batch_nodes", "Nodes in each batch.", _VARIANT, buckets=_NODES)
+        self.stage = histogram(
+            "stage_duration_seconds",
+            "Each batch's time by stage.",
+            (*_VARIANT, "stage"),
+            buckets=seconds,
         )
-        self._shipped = Counter(
-            "hoplane_shipped_bytes",
-            "Rows sent from the host to a GPU.",
-            ("model", "variant"),
-            registry=own,
+        self.reused = counter("reused_nodes", "Nodes answered from kept rows.", _VARIANT)
+        self.shipped = counter("shipped_bytes", "Rows sent from the host to a GPU.", _VARIANT)
+        self.updates = counter("updates", "Acknowledged updates.", _MODEL)
+        self.shadowed = counter("shadowed_nodes", "Nodes also run on the reference.", _MODEL)
+        self.labels = counter("feedback_labels", "Late labels.", (*_MODEL, "representative"))
+        self.max_loss = gauge("variant_max_loss_points", "As routing uses it now.", _VARIANT)
+        self.rise = gauge("variant_drift_points", "What the alarm adds to max_loss.", _VARIANT)
+        self.disagreement = gauge(
+            "variant_disagreement_ratio", "With the reference, on recent traffic.", _VARIANT
         )
-        self._errors = Counter(
-            "hoplane_errors", "Refused and failed requests.", ("model", "code"), registry=own
+        self.version = gauge(
+            "graph_version",
+            "Of the worker that is furthest behind.",
+            _MODEL,
+            multiprocess_mode="min",
         )
-        self._updates = Counter(
-            "hoplane_updates", "Acknowledged updates.", ("model",), registry=own
+        self.staleness = gauge(
+            "graph_staleness_seconds",
+            "Since it was known to be current.",
+            _MODEL,
+            multiprocess_mode="max",
         )
-        self._versions, self._staleness = (
-            Gauge(name, meaning, ("model",), registry=own, multiprocess_mode="mostrecent")
-            for name, meaning in (
-                ("hoplane_graph_version", "The version that answers come from."),
-                ("hoplane_graph_staleness_seconds", "Since the graph was known to be current."),
-            )
+        self.queue_depth = gauge(
+            "queue_requests", "Requests that wait for a thread.", multiprocess_mode="sum"
         )
-        # Looking labels up costs more than counting.
-        self._route_series = cache(self._find_route_series)
-        self._batch_series = cache(self._batches.labels)
+        self.queue_wait = gauge(
+            "queue_wait_seconds", "The longest expected wait.", multiprocess_mode="max"
+        )
+        self.reuse_memory = gauge(
+            "reuse_memory_bytes", "Claimed for kept rows.", multiprocess_mode="sum"
+        )
+        gauge("slo_threshold_seconds", "The latency objective.").set(slo_seconds)
 
-    def answered(self, model: str, tier: str, variant: str, nodes: int, seconds: float) -> None:
-        requests, node_count, duration = self._route_series(model, tier, variant)
-        requests.inc()
-        node_count.inc(nodes)
-        duration.observe(seconds)
-
-    def batched(self, model: str, variant: str, nodes: int) -> None:
-        self._batch_series(model, variant).observe(nodes)
-
-    def shipped(self, model: str, variant: str, size: int) -> None:
-        self._shipped.labels(model, variant).inc(size)
-
-    def updated(self, model: str) -> None:
-        self._updates.labels(model).inc()
-
-    def followed(self, model: str, version: int, staleness: float) -> None:
-        self._versions.labels(model).set(version)
-        self._staleness.labels(model).set(staleness)
-
-    def failed(self, model: str, code: str) -> None:
-        self._errors.labels(model, code).inc()
+    def failed(self, model: str, route: Route | None, code: str) -> None:
+        self.errors.labels(
+            model, *((route.tier, route.profile.name) if route else ("", "")), code
+        ).inc()
+        if code in _SHED_CODES:
+            self.shed.labels(model, code).inc()
+        elif code == "deadline_exceeded":
+            self.late.labels(model).inc()
 
     def scrape(self) -> bytes:
         return generate_latest(self._scraped)
 
-    def _find_route_series(self, *route: str) -> tuple[Counter, Counter, Histogram]:
-        return (
-            self._requests.labels(*route),
-            self._nodes.labels(*route),
-            self._seconds.labels(*route),
+
+class ModelMetrics:
+    """One model's series. Looking labels up costs more than counting, so they are kept."""
+
+    def __init__(self, metrics: Metrics, model: str, variants: Iterable[str]) -> None:
+        self._all, self.model = metrics, model
+        kinds: list[Any] = [metrics.requests, metrics.nodes, metrics.duration]
+        self._route = cache(lambda *route: [kind.labels(model, *route) for kind in kinds])
+        self._batch = cache(
+            lambda variant: (
+                metrics.batch.labels(model, variant),
+                *(metrics.stage.labels(model, variant, s) for s in ("queue", "compute", "label")),
+            )
         )
+        # A rate needs a sample from before the first event.
+        self._reused = {variant: metrics.reused.labels(model, variant) for variant in variants}
+        self._shipped = {name: metrics.shipped.labels(model, name) for name in self._reused}
+        for kind in (metrics.late, metrics.updates, metrics.shadowed):
+            kind.labels(model)
+        for code in _SHED_CODES:
+            metrics.shed.labels(model, code)
+
+    def answered(self, route: Route, nodes: int, seconds: float) -> None:
+        requests, node_count, duration = self._route(route.tier, route.profile.name)
+        requests.inc()
+        node_count.inc(nodes)
+        duration.observe(seconds)
+
+    def batched(self, variant: str, nodes: int, reused: int, *stage_seconds: float) -> None:
+        for histogram, value in zip(self._batch(variant), (nodes, *stage_seconds), strict=True):
+            histogram.observe(value)
+        if reused:
+            self._reused[variant].inc(reused)
+
+    def shipped(self, variant: str, size: int) -> None:
+        if size:
+            self._shipped[variant].inc(size)
+
+    def updated(self) -> None:
+        self._all.updates.labels(self.model).inc()
+
+    def shadowed(self, nodes: int) -> None:
+        self._all.shadowed.labels(self.model).inc(nodes)
+
+    def labelled(self, nodes: int, representative: bool) -> None:
+        self._all.labels.labels(self.model, str(representative).lower()).inc(nodes)
+
+    def followed(self, version: int, staleness: float) -> None:
+        self._all.version.labels(self.model).set(version)
+        self._all.staleness.labels(self.model).set(staleness)
+
+    def stands(self, variant: str, standing: Standing | None) -> None:
+        """None for a variant that is no longer served: several workers cannot remove a series."""
+        figures = [math.nan] * 3
+        if standing:
+            share = math.nan if standing.disagreement is None else standing.disagreement / 100
+            figures = [standing.max_loss, standing.rise, share]
+        kinds = self._all.max_loss, self._all.rise, self._all.disagreement
+        for kind, figure in zip(kinds, figures, strict=True):
+            kind.labels(self.model, variant).set(figure)

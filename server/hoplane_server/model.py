@@ -1,48 +1,37 @@
-"""One bundle under its name. Nothing here knows HTTP."""
+"""One bundle under its name. Nothing here knows HTTP, and nothing here makes a cycle of references.
 
-from collections.abc import Iterator
-from concurrent.futures import Executor
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
-from functools import partial
-from typing import Any
+Start-up freezes the collector's objects, so a cycle would keep a replaced model in memory.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
 
 from xxhash import xxh3_128_hexdigest
 
-from hoplane_client import errors
 from hoplane_client.schemas import (
-    VARIANT_HEADER,
+    FeedbackRequest,
+    FeedbackResult,
     ModelReport,
     PredictRequest,
     UpdateRequest,
     UpdateResult,
 )
-from hoplane_engine.arrays import Rows
 from hoplane_engine.engine import Engine
-from hoplane_engine.errors import DeviceMemoryError, FeatureError, UnknownNodeError, UpdateError
-from hoplane_engine.live.patch import Patch
+from hoplane_engine.errors import StateError
 from hoplane_engine.live.update import Update
-from hoplane_engine.prediction import Prediction
 from hoplane_profiler.latency import Latency
-from hoplane_profiler.report import make_report, without_psgnn
-from hoplane_server.batcher import Batcher, Work
+from hoplane_server.asking import Ask
+from hoplane_server.batcher import Batcher
 from hoplane_server.bodies import parse
-from hoplane_server.metrics import Metrics
-from hoplane_server.router import Route, Router
+from hoplane_server.drift.feedback import take_feedback
+from hoplane_server.drift.monitor import Monitor
+from hoplane_server.metrics import Metrics, ModelMetrics
+from hoplane_server.predictor import Predictor, refusals
+from hoplane_server.router import Route
+from hoplane_server.routing import Routing
 from hoplane_server.state.follower import Follower
+from hoplane_server.state.log import LogUnavailableError
 from hoplane_server.state.store import Store
-
-_REFUSALS = {
-    UnknownNodeError: errors.UnknownNode,
-    FeatureError: errors.InvalidFeatures,
-    UpdateError: errors.InvalidRequest,
-}
-_NEW_NODE_MS = 0.3  # to read hundreds of features by name
-_NEW_ITEMS_A_NODE = 20  # a new edge costs about as much as a sampled one
-
-
-class _RowsMovedError(Exception):
-    """A node was removed after the request's rows were found."""
 
 
 class Model:
@@ -52,118 +41,68 @@ class Model:
         engine: Engine,
         latency: Latency,
         store: Store,
+        batcher: Batcher,
         metrics: Metrics,
-        executor: Executor,
+        shadow_share: float,
     ) -> None:
-        self.name = name
-        self._engine, self._metrics = engine, metrics
-        self._report = make_report(engine.bundle, latency)
-        self._router = Router(self._report.variants, self._report.reference)
-        dense = without_psgnn(engine.bundle, self._report)
-        self._later_nodes_router = Router(*dense) if dense else None
-        self._slowest = max(self._report.variants, key=lambda profile: profile.estimate_ms(1))
-        self._batcher = Batcher(self._run, executor, engine.reading, engine.backend.lanes)
-        engine.backend.take_shipped()  # those of the warm-up belong to no request
-        self._follower = Follower(name, engine, store)
+        self.name, self.engine, self.latency = name, engine, latency
+        self.metrics = ModelMetrics(metrics, name, engine.variants)
+        self._routing, self._ledger = Routing(engine.bundle, latency), store.ledger(name)
+        self._predictor = Predictor(engine, self._routing, batcher, self.metrics)
+        self._follower, self._monitor = Follower(name, engine, store), None
+        if self._routing.is_judged:
+            self._monitor = Monitor(engine, self._routing, self._ledger, self.metrics, shadow_share)
+        self._successor: Model | None = None
 
     def describe(self) -> ModelReport:
-        graph = self._engine.graph
+        graph = self.engine.graph
         live = {
             "graph_version": graph.version,
             "nodes": graph.nodes.count,
             "edges": graph.edges.num_edges,
         }
-        return ModelReport.model_validate(asdict(self._report) | live | {"name": self.name})
+        return ModelReport.model_validate(self._routing.describe() | live | {"name": self.name})
 
-    def record_freshness(self) -> None:
-        self._metrics.followed(self.name, self._engine.graph.version, self._follower.staleness)
+    def tick(self) -> None:
+        self._routing.tick()
+        self.metrics.followed(self.engine.graph.version, self._follower.staleness)
+        for variant, standing in self._routing.standings.items():
+            self.metrics.stands(variant, standing)
 
-    async def reach(self, version: int) -> None:
-        if self._engine.graph.version < version:
-            await self._follower.reach(version)
+    def hand_over(self, successor: "Model", publish: Callable[[], None]) -> None:
+        """Call `publish` at a moment when the successor's graph is no older than this one's."""
+        with self._follower.replica.writing:
+            try:
+                successor._follower.replica.catch_up()
+            except (LogUnavailableError, StateError):
+                if successor.engine.graph.version < self.engine.graph.version:
+                    raise
+            self._successor = successor
+            publish()
+        self.stop()
+        for variant in set(self.engine.variants) - set(successor.engine.variants):
+            self.metrics.stands(variant, None)
 
-    async def update(self, body: bytes, key: str) -> UpdateResult:
-        def store() -> UpdateResult:
-            request = parse(UpdateRequest, body)
-            digest = xxh3_128_hexdigest(body)
-            with _refusals():
-                return self._follower.replica.update(Update(**dict(request)), key, digest)
+    def stop(self) -> None:
+        """Requests that are under way still finish."""
+        self._follower.stop()
+        if self._monitor:
+            self._monitor.stop()
 
-        result = await self._follower.write(store)
-        self._metrics.updated(self.name)
-        return result
-
-    async def predict(
-        self, request: PredictRequest, tolerance: str | None, variant: str | None
-    ) -> tuple[dict[str, Any], Route]:
-        """Return the fields of an `Answer`, its matrices as arrays, and the route that it took."""
-        embeddings, nodes = "embeddings" in request.outputs, self._engine.graph.nodes
-        if embeddings and variant is None:
-            raise errors.InvalidRequest(
-                f"embeddings need {VARIANT_HEADER}: each variant has an embedding space of its own"
-            )
-        if not (request.new_nodes or request.new_edges):
-            # An update may be under way, so a failure here is only a reason to look again.
-            with suppress(UnknownNodeError, _RowsMovedError):
-                removals, n_id = nodes.removals, nodes.rows(request.nodes)
-                route = self._route(n_id, tolerance, variant)
-                work = Work(route.profile.name, embeddings, removals)
-                prediction, rows = await self._batcher.submit(work, n_id, route.estimate_ms)
-                return self._answer(request, route, prediction, rows), route
-        items = len(request.new_edges) + sum(
-            1 + len(n.get("neighbors", ())) for n in request.new_nodes
-        )
-        size = len(request.nodes) + items // _NEW_ITEMS_A_NODE
-        estimate_ms = self._slowest.estimate_ms(size) + _NEW_NODE_MS * len(request.new_nodes)
-        return await self._batcher.run_alone(
-            partial(self._predict_alone, request, tolerance, variant), estimate_ms
-        )
-
-    def _predict_alone(
-        self, request: PredictRequest, tolerance: str | None, variant: str | None
-    ) -> tuple[dict[str, Any], Route]:
-        with _refusals():
-            n_id, patch = self._engine.find(request.nodes, request.new_nodes, request.new_edges)
-        route = self._route(n_id, tolerance, variant)
-        work = Work(
-            route.profile.name, "embeddings" in request.outputs, self._engine.graph.nodes.removals
-        )
-        return self._answer(request, route, self._run(work, n_id, patch), slice(None)), route
-
-    def _route(self, n_id: Rows, tolerance: str | None, variant: str | None) -> Route:
-        if self._engine.graph.nodes.are_built(n_id):
-            return self._router.route(tolerance, variant, len(n_id))
-        router = self._later_nodes_router
-        if not router or (variant and variant in self._router and variant not in router):
-            raise errors.UnseenNode(
-                "a PSGNN variant answers only for nodes that its build saw; "
-                f"send another {VARIANT_HEADER}, or none"
-            )
-        return router.route(tolerance, variant, len(n_id))
-
-    def _run(self, work: Work, n_id: Rows, patch: Patch | None = None) -> Prediction:
-        if work.removals != self._engine.graph.nodes.removals:
-            raise _RowsMovedError
-        self._metrics.batched(self.name, work.variant, len(n_id))
-        try:
-            return self._engine.predict_rows(
-                n_id, work.variant, embeddings=work.embeddings, patch=patch
-            )
-        except DeviceMemoryError as error:
-            raise errors.OutOfDeviceMemory(str(error)) from None
-        finally:
-            if size := self._engine.backend.take_shipped():
-                self._metrics.shipped(self.name, work.variant, size)
-
-    def _answer(
-        self, request: PredictRequest, route: Route, prediction: Prediction, rows: slice
-    ) -> dict[str, Any]:
+    async def predict(self, request: PredictRequest, ask: Ask) -> dict[str, Any]:
+        """The fields of an `Answer`, with its matrices as arrays."""
+        if self.engine.graph.version < ask.min_version:
+            await self._follower.reach(ask.min_version, ask.due)
+        prediction, rows = await self._predictor.predict(request, ask)
+        route = cast(Route, ask.route)
+        if route.watched and self._monitor:
+            self._monitor.sampler.offer(request, route.watched)
         answer: dict[str, Any] = {
             "labels": prediction.labels[rows],
             "variant": prediction.variant,
             "reference": route.reference,
             "max_loss": route.profile.max_loss,
-            "bundle_id": self._report.bundle_id,
+            "bundle_id": self.latency.bundle_id,
             "graph_version": prediction.graph_version,
         }
         for output in set(request.outputs):
@@ -172,10 +111,31 @@ class Model:
                 answer["classes"] = prediction.classes
         return answer
 
+    async def update(self, body: bytes, key: str) -> UpdateResult:
+        """It takes the body as bytes, so that parsing a large one does not hold the event loop."""
 
-@contextmanager
-def _refusals() -> Iterator[None]:
-    try:
-        yield
-    except (UnknownNodeError, FeatureError, UpdateError) as error:
-        raise _REFUSALS[type(error)](str(error)) from None
+        def store() -> UpdateResult:
+            request = parse(UpdateRequest, body)
+            digest = xxh3_128_hexdigest(body)
+            with refusals():
+                return self._follower.replica.update(Update(**dict(request)), key, digest)
+
+        result, serving = await self._follower.write(store), self
+        while serving._successor:
+            serving = serving._successor
+        if serving is not self:  # its client may read at once, and will get the successor
+            await serving._follower.reach(result.graph_version)
+        self.metrics.updated()
+        return result
+
+    async def feedback(self, request: FeedbackRequest, key: str, ask: Ask) -> FeedbackResult:
+        async def in_turn(variant: str, size: int, work: Callable[[], None]) -> None:
+            await self._predictor.run_alone(variant, size, lambda _: work(), ask)
+
+        if self.engine.graph.version < ask.min_version:
+            await self._follower.reach(ask.min_version)
+        window = self._monitor.labelled if self._monitor else None
+        with refusals():
+            return await take_feedback(
+                request, key, self.engine, in_turn, self._ledger, window, self.metrics
+            )

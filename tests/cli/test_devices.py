@@ -45,14 +45,16 @@ def test_device_names(monkeypatch):
 def test_each_gpu_gets_a_worker_and_shipped_bytes_are_counted(small, tmp_path):
     expected = Engine.open(small, device="cpu").predict([5, 6], "sage-8x-fp32").logits
     with (
-        serving(small, "--state-dir", tmp_path, command=SIMULATED, cwd=ROOT) as (url, log),
+        serving(
+            small, "--state-dir", tmp_path, "--shadow-share", 0, command=SIMULATED, cwd=ROOT
+        ) as (url, log),
         Client(url, model="m") as client,
     ):
         wait_for(lambda: sorted(re.findall(r"Process-\d+ has GPU (\d)", log())) == ["0", "1"])
         answer = client.predict([5, 6], variant="sage-8x-fp32", outputs=["logits"])
         np.testing.assert_allclose(answer.logits, expected, atol=1e-4)
         shipped = re.findall(
-            r"hoplane_shipped_bytes_total({.*}) (.*)", httpx.get(f"{url}/metrics").text
+            r"hoplane_shipped_bytes_total({.*}) ([1-9].*)", httpx.get(f"{url}/metrics").text
         )
         ((labels, size),) = shipped
         assert labels == '{model="m",variant="sage-8x-fp32"}'

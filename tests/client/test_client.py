@@ -1,6 +1,8 @@
 import asyncio
 import inspect
+import json
 import socket
+import time
 
 import httpx
 import numpy as np
@@ -67,7 +69,9 @@ def test_reports(connect, url):
     ("options", "error"),
     [
         ({"nodes": ["acct-9"]}, sdk.UnknownNode),
-        ({"nodes": [1] * 10_001}, sdk.RequestTooLarge),
+        ({"nodes": [1], "new_edges": [[1, 2]] * 100_001}, sdk.RequestTooLarge),
+        ({"deadline_ms": -1}, sdk.InvalidRequest),
+        ({"prefer": "cost"}, sdk.InvalidRequest),
         ({"nodes": "17"}, sdk.InvalidRequest),
         ({"nodes": 17}, sdk.InvalidRequest),
         ({"nodes": [1.5]}, sdk.InvalidRequest),
@@ -87,7 +91,7 @@ def test_refusals_are_typed(connect, url, options, error):
 
 
 def test_an_absent_server(connect):
-    client = connect(f"http://127.0.0.1:{free_port()}", model="shop")
+    client = connect(f"http://127.0.0.1:{free_port()}", model="shop", retries=1)
     assert not client.ready()
     with pytest.raises(sdk.ConnectionFailed):
         client.predict([1])
@@ -102,10 +106,86 @@ def test_a_silent_server_times_out(connect):
 def test_a_proxys_page_is_not_mistaken_for_an_answer(connect, status):
     transport = httpx.MockTransport(lambda request: httpx.Response(status, text="<html>Sorry"))
     with pytest.raises(sdk.UnexpectedResponse, match=f"{status} with '<html>"):
-        connect(model="shop", transport=transport).predict([1])
+        connect(model="shop", transport=transport, retries=1).predict([1])
 
 
 @pytest.mark.parametrize("timeout", [0, float("inf"), float("nan")])
 def test_timeouts_are_finite(timeout):
     with pytest.raises(ValueError, match="finite"):
         sdk.Client(timeout=timeout)
+
+
+def scripted(*replies):
+    """A transport that gives these replies in turn, and the requests that it got."""
+    sent, left = [], iter(replies)
+
+    def reply(request):
+        sent.append((time.monotonic(), request))
+        if isinstance(outcome := next(left), Exception):
+            raise outcome
+        return outcome(request) if callable(outcome) else outcome
+
+    return httpx.MockTransport(reply), sent
+
+
+def refusal(status, code, **headers):
+    return httpx.Response(status, json={"error": {"code": code, "message": "no"}}, headers=headers)
+
+
+def answer(bundle_id="a"):
+    fields = {"variant": "v", "reference": "v", "max_loss": 0, "graph_version": 0}
+    return lambda request: httpx.Response(
+        200, json=fields | {"bundle_id": bundle_id, "labels": json.loads(request.content)["nodes"]}
+    )
+
+
+def test_retries_honour_retry_after_and_count_the_deadline_down(connect):
+    transport, sent = scripted(
+        httpx.ConnectError("reset"),
+        httpx.Response(502, text="Bad gateway"),
+        refusal(429, "rate_limited", **{"Retry-After": "0.3"}),
+        answer(),
+    )
+    assert connect(model="m", transport=transport).predict([4], deadline_ms=5_000).labels == [4]
+    times, requests = zip(*sent, strict=True)
+    deadlines = [float(request.headers["X-Deadline-Ms"]) for request in requests]
+    assert times[3] - times[2] >= 0.3
+    assert 5_000 >= deadlines[0] > deadlines[1] > deadlines[2] > deadlines[3] + 300
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        ((503, "overloaded"), sdk.Overloaded),
+        ((504, "deadline_exceeded"), sdk.Timeout),
+        ((401, "unauthorized"), sdk.Unauthorized),
+        ((500, "internal_error"), sdk.ApiError),
+    ],
+)
+def test_what_cannot_pass_in_time_is_not_retried(connect, reply, error):
+    transport, sent = scripted(refusal(*reply, **{"Retry-After": "60"} if reply[0] == 503 else {}))
+    with pytest.raises(error):
+        connect(model="m", transport=transport).predict([4])
+    assert len(sent) == 1
+
+
+def test_a_retried_update_keeps_its_key(connect):
+    transport, sent = scripted(httpx.ReadError("reset"), refusal(503, "unavailable"))
+    with pytest.raises(sdk.Unavailable) as raised:
+        connect(model="m", transport=transport, retries=1).update(remove_nodes=[1])
+    assert [r.headers["Idempotency-Key"] for _, r in sent] == [raised.value.idempotency_key] * 2
+
+
+def test_a_very_large_list_is_split_and_answered_by_one_variant(connect, url, engine):
+    nodes = np.arange(25_000) % 7_919
+    whole = connect(url, model="shop").predict(nodes, tolerance="fast", outputs=["logits"])
+    assert np.array_equal(np.float32(whole.logits), engine.predict(nodes, whole.variant).logits)
+    assert len(whole.labels) == 25_000
+
+
+def test_parts_are_halved_when_too_large_and_asked_again_after_a_rollout(connect):
+    too_large = refusal(413, "request_too_large")
+    transport, sent = scripted(too_large, answer("a"), answer("b"), answer("b"), answer("b"))
+    whole = connect(model="m", transport=transport).predict([1, 2, 3, 4], tolerance=2)
+    assert (whole.labels, whole.bundle_id) == ([1, 2, 3, 4], "b")
+    assert [r.headers.get("X-Variant") for _, r in sent] == [None, None, "v", None, "v"]

@@ -1,6 +1,7 @@
 """`hoplane`, on a machine with two simulated cards."""
 
 import multiprocessing
+import os
 import sys
 from contextlib import ExitStack
 
@@ -20,6 +21,7 @@ def open_card(index):
 
 # At the top level, since each worker imports this module again.
 devices._count_gpus, card.Card = lambda: (2, ""), open_card
+os.environ["HOPLANE_DEVICE"] = "auto"
 latency._ROUNDS, latency._TURN_CALLS = 1, 2
 simulated.largest_tensor = 40_000
 lasting.enter_context(simulating(simulated))

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -183,22 +184,49 @@ def test_running_out_of_memory_splits_the_batch_or_fails_it_alone(either_card, t
     assert_agree(pair, [0, 1, 2], "sage-8x-fp32")
     most_rows = 0
     with pytest.raises(DeviceMemoryError, match="too little free memory"):
-        pair[0].predict([0, 1], "sage-8x-fp32")
+        pair[0].predict([0, 1], "sage-1x-fp32")
     most_rows = 100
-    assert_agree(pair, [0, 1], "sage-8x-fp32")
+    assert_agree(pair, [0, 1], "sage-1x-fp32")
 
 
-def test_threads_have_lanes_of_their_own(card, tiny):
+def test_many_threads_share_a_few_lanes(card, tiny):
     pair = engines(card, tiny(), SOME_ROWS)
 
     def ask(node):
         for _ in range(3):
             assert_agree(pair, [node], "sage-1x-fp32")
-        return pair[0].backend.lane
 
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(ask, [0, 1])
-    assert first is not second
+    streams, new_stream = [], card.new_stream
+    card.new_stream = lambda: streams.append(1) or new_stream()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(ask, range(40, 48)))
+    assert 1 <= len(streams) <= 5
+
+
+def test_an_update_that_the_device_fails_to_take_leaves_no_stale_answer(card, tiny, monkeypatch):
+    pair = engines(card, tiny(), EVERYTHING, Budget(1))
+    with torch.inference_mode():
+        assert_agree(pair, [0], "sage-1x-fp32")
+    with monkeypatch.context() as failing:
+        failing.setattr(card, "pinned", Mock(side_effect=RuntimeError("no pinned memory")))
+        for engine in pair:
+            engine.update(upsert_nodes=[{"id": 0, "features": features(5)}])
+    assert_agree(pair, [0], "sage-1x-fp32")
+
+
+@pytest.mark.parametrize("error", [RuntimeError, torch.OutOfMemoryError])
+def test_a_failed_capture_fails_no_request(card, tiny, error):
+    pair, card.capture = engines(card, tiny()), Mock(side_effect=error)
+    for node in range(3):
+        assert_agree(pair, [node], "sage-8x-fp32")
+    assert card.capture.called
+
+
+def test_the_reference_check_covers_replays(card, tiny):
+    capture = card.capture
+    card.capture = lambda *arguments: (lambda: None, capture(*arguments)[1])
+    with pytest.raises(BundleError, match="does not reproduce"):
+        Engine(tiny(), CudaBackend(card)).check("sage-8x-fp32")
 
 
 def test_the_profile_splits_transfer_from_compute(card, tiny, monkeypatch):

@@ -23,7 +23,7 @@ from hoplane_client import (
 )
 from hoplane_engine import Engine
 from hoplane_engine.bundle import Bundle
-from hoplane_profiler.report import stored_report, without_psgnn
+from hoplane_profiler.report import stored_report
 from hoplane_variants.data.sources import load
 from tests.support import (
     HOPLANE,
@@ -52,7 +52,7 @@ def address(shop, tmp_path_factory):
 
 @pytest.fixture
 def client(address):
-    with Client(address, model="shop") as opened:
+    with Client(address, model="shop", retries=0) as opened:
         yield opened
 
 
@@ -95,7 +95,7 @@ def test_new_nodes_are_not_seen_by_concurrent_requests(address):
 
 def test_the_sdk_reads_its_own_writes_on_any_worker(address):
     fresh = httpx.HTTPTransport(limits=httpx.Limits(max_keepalive_connections=0))
-    with Client(address, model="shop", transport=fresh) as client:
+    with Client(address, model="shop", retries=0, transport=fresh) as client:
         for step in range(30):
             version = client.update(
                 upsert_nodes=[{"id": f"w{step}", "features": ROW}]
@@ -157,14 +157,12 @@ def test_a_prediction_sees_one_version_while_nodes_come_and_go(address, shop):
             reader.result()
 
 
-def test_a_node_that_the_build_never_saw_is_routed_without_psgnn(client, shop):
-    profiles, reference = without_psgnn(shop, stored_report(shop))
-    assert [p.name for p in profiles] == ["sage-1x-fp32", "sage-8x-fp32"]
-    assert next(p for p in profiles if p.name == reference).max_loss == 0
+def test_a_node_that_the_build_never_saw_is_routed_without_psgnn(client):
     new = [{"id": "late", "features": ROW, "neighbors": [4]}]
     for tolerance in ("exact", 100):
         answer = client.predict([4, "late"], new_nodes=new, tolerance=tolerance)
         assert "psgnn" not in answer.variant + answer.reference
+    assert client.predict(["late"], new_nodes=new, variant=answer.reference).max_loss == 0
     assert client.predict([4], new_nodes=new).reference == client.report().reference
     with pytest.raises(UnseenNode):
         client.predict(["late"], new_nodes=new, variant="sage-psgnn-g50-w50-fp32")
@@ -258,7 +256,7 @@ def test_with_redis_down_predictions_go_on_and_the_server_recovers(shop, tmp_pat
     with (
         redis_server(tmp_path, port=port) as (redis_url, process),
         serving(shop.path, "--redis-url", redis_url) as (url, log),
-        Client(url, model="shop") as client,
+        Client(url, model="shop", retries=0) as client,
     ):
         client.update(remove_nodes=[1])
         process.kill()
@@ -278,7 +276,7 @@ def test_with_no_room_on_disk_updates_get_503_until_there_is(shop, tmp_path):
     command = [*HOPLANE, "serve", shop.path, "--port", port]
     with (
         running(command, cwd=tmp_path) as (process, _),
-        Client(f"http://127.0.0.1:{port}", model="shop") as client,
+        Client(f"http://127.0.0.1:{port}", model="shop", retries=0) as client,
     ):
         wait_for(client.ready)
         assert not any(tmp_path.iterdir())

@@ -116,7 +116,7 @@ def test_a_rebuilt_bundle_and_the_old_one_give_one_graph(store, shop, tmp_path, 
         add_edges=[("a", 5), (7, "b")],
     )
     write(remove_nodes=[5, 8], add_edges=[(9, 10)])
-    write_export(shop, engine.graph, member.log_id, tmp_path / "export")
+    write_export(shop, engine.graph, member.log_id, {}, tmp_path / "export")
     write(remove_nodes=["b", 11], upsert_nodes=[{"id": 8, "features": ROW}], remove_edges=[(9, 10)])
     rebuilt = build(load(str(tmp_path / "export"), tmp_path), tmp_path / "next")
     assert (rebuilt.manifest.graph_version, rebuilt.manifest.num_nodes) == (2, 300)
@@ -171,7 +171,7 @@ def test_an_export_of_another_log_is_refused(shop, tmp_path):
     store = Store(folder=tmp_path)
     staging, write, member = join(store, shop, name="staging")
     write(remove_nodes=[9])
-    write_export(shop, staging.graph, member.log_id, tmp_path / "export")
+    write_export(shop, staging.graph, member.log_id, {}, tmp_path / "export")
     rebuilt = build(load(str(tmp_path / "export"), tmp_path), tmp_path / "next", epochs=1)
     join(store, shop)[1](remove_nodes=[5])
     with pytest.raises(StateError, match="export of other updates"):

@@ -46,11 +46,14 @@ def test_a_plain_request_is_exact(http, engine, report):
 
 
 @pytest.mark.parametrize("size", [1, 32, 1024])
-def test_each_tolerance_gets_the_fastest_variant_within_it(http, report, size):
+def test_each_tolerance_gets_the_fastest_variant_within_it(http, size):
+    report = http.get("/v1/models/v1.2").json()  # it has had too little traffic to adapt
     losses = {variant["name"]: variant["max_loss"] for variant in report["variants"]}
     ms = {variant["name"]: variant["latency_ms"][str(size)] for variant in report["variants"]}
     for text, points in [*TIERS.items(), ("FAST", 5), *((str(p), p) for p in losses.values())]:
-        answer = http.post(PREDICT, json={"nodes": [7] * size}, headers={TOLERANCE: text}).json()
+        answer = http.post(
+            "/v1/models/v1.2/predict", json={"nodes": [7] * size}, headers={TOLERANCE: text}
+        ).json()
         assert answer["max_loss"] == losses[answer["variant"]] <= points
         assert ms[answer["variant"]] == min(ms[name] for name in ms if losses[name] <= points)
         assert answer["variant"] == report["tiers_by_size"][str(size)].get(text, answer["variant"])
@@ -116,6 +119,8 @@ def test_a_bad_body_is_refused_with_its_cause(http, body, status, code, cause):
         *(([(TOLERANCE, text)], "invalid_tolerance") for text in ("", "turbo", "1_0", "1,5", "2%")),
         ([(TOLERANCE, "0"), (TOLERANCE, "10")], "invalid_request"),
         ([(TOLERANCE, "1" * 30_000 + "x")], "invalid_tolerance"),
+        *(([("X-Deadline-Ms", text)], "invalid_request") for text in ("0", "-1", "nan", "5ms", "")),
+        ([("X-Prefer", "cost")], "invalid_request"),
         ([("X-Variant", "sage")], "unknown_variant"),
         ([("X-Variant", "sage-8x-fp16"), (TOLERANCE, "high")], "variant_outside_tolerance"),
     ],
@@ -160,6 +165,8 @@ def test_health_models_and_openapi(http):
         TOLERANCE,
         "X-Variant",
         "X-Min-Graph-Version",
+        "X-Deadline-Ms",
+        "X-Prefer",
     ]
     assert "PredictRequest" in str(predict["requestBody"])
     assert http.get("/docs").status_code == 200

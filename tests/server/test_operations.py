@@ -1,10 +1,9 @@
 """Starting, workers and metrics."""
 
+import http.client
 import json
 import os
-import re
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -12,26 +11,28 @@ from contextlib import suppress
 
 import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from hoplane_client import Client
 from hoplane_server import launch
-from tests.support import HOPLANE, build, free_port, needs, running, serving, small_graph, wait_for
-
-
-def total(url, name, **labels):
-    families = text_string_to_metric_families(httpx.get(f"{url}/metrics").text)
-    samples = [sample for family in families for sample in family.samples if sample.name == name]
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+from hoplane_server.config import Config
+from tests.support import (
+    HOPLANE,
+    free_port,
+    needs,
+    running,
+    serving,
+    total,
+    wait_for,
+)
 
 
 def test_two_workers_agree_and_every_scrape_has_the_totals(bundle):
     with serving(bundle, env=os.environ | {"HOPLANE_WORKERS": "2"}) as (url, log):
         wait_for(lambda: log().count("startup complete") == 2)
         body, headers = {"nodes": [4, 9], "outputs": ["logits"]}, {"X-Accuracy-Tolerance": "fast"}
-        with httpx.Client(limits=httpx.Limits(max_keepalive_connections=0)) as http:
+        with httpx.Client(limits=httpx.Limits(max_keepalive_connections=0)) as fresh:
             predict = f"{url}/v1/models/shop/predict"
-            answers = {http.post(predict, json=body, headers=headers).text for _ in range(100)}
+            answers = {fresh.post(predict, json=body, headers=headers).text for _ in range(100)}
         assert len(answers) == 1
         labels = {"model": "shop", "tier": "fast", "variant": json.loads(answers.pop())["variant"]}
         for _ in range(5):
@@ -93,15 +94,14 @@ def test_serving_imports_no_torch():
 
 
 def test_a_busy_port_and_an_open_address_are_refused_before_loading():
-    options = {"workers": 1, "threads": None, "no_auth": False, "reuse_megabytes": 0, "store": None}
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,
         pytest.raises(launch.LaunchError, match="cannot listen"),
     ):
-        launch.serve(["gone"], host="127.0.0.1", port=taken.getsockname()[1], **options)
+        launch.serve(["gone"], Config(), host="127.0.0.1", port=taken.getsockname()[1])
     for host in ("0.0.0.0", ""):
         with pytest.raises(launch.LaunchError, match="--no-auth"):
-            launch.serve(["gone"], host=host, port=0, **options)
+            launch.serve(["gone"], Config(), host=host, port=0)
 
 
 def test_model_names(tmp_path):
@@ -134,11 +134,15 @@ def test_workers_stop_with_their_parent(bundle):
         wait_for(lambda: log().count("Finished server process") == 2)
 
 
-def test_workers_never_serve_two_builds_of_a_bundle(tmp_path):
-    path = build(small_graph(), tmp_path / "b").path
-    with running([*HOPLANE, "serve", path, "--port", free_port(), "--workers", 2]) as (server, log):
-        wait_for(lambda: log().count("startup complete") == 2)
-        build(small_graph(seed=1), path)
-        os.kill(int(re.search(r"Started server process \[(\d+)", log())[1]), signal.SIGKILL)
-        assert server.wait(60) != 0
-        assert log().count("was rebuilt") == 1
+def test_sigterm_lets_queued_requests_finish(bundle):
+    port, body = free_port(), {"nodes": list(range(8_000)), "outputs": ["logits"]}
+    with running([*HOPLANE, "serve", bundle, "--port", port, "--no-reuse"]) as (server, log):
+        wait_for(lambda: "Uvicorn running" in log())
+        connections = [http.client.HTTPConnection("127.0.0.1", port) for _ in range(8)]
+        for connection in connections:
+            connection.request("POST", "/v1/models/shop/predict", json.dumps(body))
+        first = connections[0].getresponse()
+        server.terminate()
+        for response in [first, *(connection.getresponse() for connection in connections[1:])]:
+            assert len(json.load(response)["labels"]) == 8_000
+        assert server.wait(30) is not None

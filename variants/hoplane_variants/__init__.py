@@ -11,7 +11,11 @@ __all__ = ["build"]
 
 
 def build(
-    data: Any, out: str | os.PathLike[str], model: Any = None, device: str = "auto", **options: Any
+    data: Any,
+    out: str | os.PathLike[str],
+    model: Any = None,
+    device: str | None = None,
+    **options: Any,
 ) -> "Report":
     """Build a bundle from a PyG `Data` and, if given, a trained GraphSAGE, GIN, GCN or GAT.
 

@@ -128,7 +128,7 @@ class Trainer:
     def _train(self, name: str, table: FeatureTable, method: Method) -> Fit:
         inputs, scaling = self.inputs(table), table.scaling
         with (
-            torch.random.fork_rng(devices=[]),
+            torch.random.fork_rng(devices=[self._device] if "cuda" in self._device else []),
             torch.enable_grad(),
             self.progress.task(f"Training {name}", self.settings.epochs) as advance,
         ):

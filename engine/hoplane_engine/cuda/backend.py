@@ -1,7 +1,9 @@
 """The executor's primitives on a GPU."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from queue import LifoQueue
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +28,13 @@ from hoplane_engine.plan import Arithmetic
 if TYPE_CHECKING:
     from hoplane_engine.cuda.triton_ops import TritonOps
 
+_MOST_LANES = 5
+
+
+class _Caller(threading.local):
+    lane: Lane | None = None
+    shipped = 0
+
 
 class CudaBackend(HostSampler):
     """Its `sample` and `compact` run on the host. `passes` has those that run on the device."""
@@ -37,7 +46,10 @@ class CudaBackend(HostSampler):
         """Each graph may keep `cache_megabytes` of its features on the device."""
         super().__init__()
         self.card, self.device = card, str(card.device)
-        self._cache_megabytes, self._lanes = cache_megabytes, threading.local()
+        self._cache_megabytes, self._caller = cache_megabytes, _Caller()
+        self._idle_lanes: LifoQueue[Lane | None] = LifoQueue()
+        for _ in range(_MOST_LANES):
+            self._idle_lanes.put(None)
         self.has_triton = card.runs_triton()
         self._ops: TritonOps | TorchOps = TorchOps()
         if self.has_triton:
@@ -51,13 +63,30 @@ class CudaBackend(HostSampler):
 
     @property
     def lane(self) -> Lane:
-        if not hasattr(self._lanes, "own"):
-            self._lanes.own = Lane(self.card)
-        lane: Lane = self._lanes.own
-        return lane
+        """The batch's. A sweep takes none, and works on the caller's own stream."""
+        if not self._caller.lane:
+            self._caller.lane = Lane(self.card)
+        return self._caller.lane
+
+    @contextmanager
+    def taking_lane(self) -> Iterator[Lane]:
+        """There are few, since each keeps the memory of its CUDA graphs."""
+        caller, before, lane = self._caller, self._caller.lane, self._idle_lanes.get()
+        try:
+            caller.lane = lane = lane or Lane(self.card)
+            with self.card.on(lane.stream):
+                try:
+                    yield lane
+                finally:  # this waits, so that even after a failure nothing still reads the table
+                    lane.forget_block()
+                    caller.shipped += lane.take_shipped()
+        finally:
+            caller.lane = before
+            self._idle_lanes.put(lane)
 
     def take_shipped(self) -> int:
-        return self.lane.take_shipped()
+        shipped, self._caller.shipped = self._caller.shipped, 0
+        return shipped
 
     def out_of_memory(self, what: str) -> DeviceMemoryError:
         return DeviceMemoryError(f"{self.card.name} has too little free memory for {what}")

@@ -1,12 +1,15 @@
 """The most-read rows of a table, kept on the device."""
 
+import threading
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 
 from hoplane_engine.arrays import Array, Bytes, Rows
 from hoplane_engine.cuda.card import Card
+from hoplane_engine.live.lock import SharedLock
 
 _BOOKKEEPING_BYTES = 8
 _REVIEW_SECONDS = 30
@@ -38,6 +41,7 @@ class RowCache:
         self.reads = torch.zeros_like(self.slots)
         self._owners = np.full(capacity, _NONE, np.int32)
         self._batches, self._aged = 0, time.monotonic()
+        self._reviewing = threading.Lock()
 
     def count_batch(self) -> bool:
         """Whether a review is due: often at first, and then at a steady pace."""
@@ -48,8 +52,23 @@ class RowCache:
     def _is_old(self) -> bool:
         return time.monotonic() - self._aged > _REVIEW_SECONDS
 
-    def review(self) -> None:
-        """Swap in the rows that were read more than kept ones. No batch may run meanwhile."""
+    def review(self, in_use: SharedLock) -> None:
+        """Swap in the rows that were read more than kept ones. Only the swap holds batches up."""
+        if not self._reviewing.acquire(blocking=False):
+            return
+        try:
+            new, free = self._choose()
+            with in_use.exclusive() if len(new) else nullcontext():
+                self._swap(new, free)
+        finally:
+            self._reviewing.release()
+
+    def refresh(self, nodes: Rows) -> None:
+        nodes = nodes[self.slot_of[nodes] != _NONE]
+        self._card.put_rows(self.rows, self.slot_of[nodes], self._table, nodes)
+
+    def _choose(self) -> tuple[Rows, Array]:
+        """The nodes to bring in, and their slots."""
         (reads,) = self._card.download(self.reads)
         if self._is_old:
             self._aged = time.monotonic()
@@ -59,18 +78,15 @@ class RowCache:
         new = wanted[(merit[wanted] > 0) & (self.slot_of[wanted] == _NONE)].astype(np.int32)
         is_free = np.ones(len(self._owners) + 1, bool)
         is_free[self.slot_of[wanted]] = False
-        free = np.flatnonzero(is_free[:-1])[: len(new)]
-        leaving = self._owners[free]
-        self._assign(leaving[leaving != _NONE], np.full((leaving != _NONE).sum(), _NONE))
-        self._owners[free] = _NONE
-        # In this order, running out of memory leaves no node with a slot that lacks its row.
-        self._card.put_rows(self.rows, free, self._table[new])
-        self._assign(new, free)
-        self._owners[free] = new
+        return new, np.flatnonzero(is_free[:-1])[: len(new)]
 
-    def refresh(self, nodes: Rows) -> None:
-        nodes = nodes[self.slot_of[nodes] != _NONE]
-        self._card.put_rows(self.rows, self.slot_of[nodes], self._table[nodes])
+    def _swap(self, new: Rows, free: Array) -> None:
+        """In this order, a failure leaves no node with a slot that lacks its row."""
+        leaving = self._owners[free][self._owners[free] != _NONE]
+        self._assign(leaving, np.full(len(leaving), _NONE))
+        self._card.put_rows(self.rows, free, self._table, new)
+        self._owners[free] = new
+        self._assign(new, free)
 
     def _assign(self, nodes: Rows, slots: Array) -> None:
         self._card.put_rows(self.slots, nodes, slots.astype(np.int32))

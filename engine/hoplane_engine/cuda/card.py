@@ -1,11 +1,13 @@
 """Every call into the CUDA runtime. The rest of the back end only makes tensors and launches."""
 
 import gc
+import logging
 import mmap
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,23 +23,37 @@ T = TypeVar("T")
 _PORTABLE_AND_MAPPED = 1 | 2
 _OLDEST_FOR_TRITON = (8, 0)
 _capturing = threading.Lock()  # torch allows one capture at a time
+# torch deals out 32 streams in turn, and another thread's work on one would spoil a capture.
+_stream_locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
+_WRITTEN_AT_ONCE = 16 << 20
 _cuda: Any = torch.cuda  # its streams, events and graphs have no types
 
 
 class Card:
     def __init__(self, index: int) -> None:
         self.device = torch.device("cuda", index)
-        self.name: str = _cuda.get_device_name(index)
+        try:
+            self.name: str = _cuda.get_device_name(index)
+            self._exercise()
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            raise DeviceError(
+                f"torch cannot use cuda:{index}: {cause}. Pass --device cpu"
+            ) from None
 
     def runs_triton(self) -> bool:
         """Triton builds its launcher on first use, with a C compiler and Python's headers."""
-        try:
-            from triton.runtime import driver
-
-            driver.active.get_current_target()
-        except Exception:  # each missing part raises another kind
+        if _cuda.get_device_capability(self.device) < _OLDEST_FOR_TRITON:
             return False
-        return bool(_cuda.get_device_capability(self.device) >= _OLDEST_FOR_TRITON)
+        try:
+            from hoplane_engine.cuda.kernels import claim
+
+            nodes, holders = torch.zeros((2, 4), dtype=torch.int32, device=self.device)
+            self.launch(claim, (1,), nodes, holders, 1, tile=32)
+        except Exception as error:  # each missing part raises another kind
+            logging.getLogger("hoplane").warning("Triton cannot run, so torch will: %s", error)
+            return False
+        return True
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
         with _cuda.device(self.device):
@@ -48,7 +64,7 @@ class Card:
 
     @contextmanager
     def on(self, stream: Any) -> Iterator[None]:
-        with _cuda.device(self.device), _cuda.stream(stream):
+        with _stream_locks[stream.cuda_stream], _cuda.device(self.device), _cuda.stream(stream):
             yield
 
     def wait(self) -> None:
@@ -67,6 +83,8 @@ class Card:
         with _cuda.device(self.device):
             code = int(runtime.cudaHostRegister(array.ctypes.data, size, _PORTABLE_AND_MAPPED))
         if code:
+            with suppress(RuntimeError):  # the error stays pending, for the next kernel to raise
+                self._exercise()
             raise DeviceError(
                 f"cannot pin {size / 2**20:,.0f} MB of host memory for {self.name} (CUDA error "
                 f"{code}); free some memory, or pass --device cpu"
@@ -113,15 +131,24 @@ class Card:
         staged.numpy()[...] = array
         return staged.to(self.device, non_blocking=True)
 
-    def put_rows(self, tensor: Tensor, rows: Array, values: Array) -> None:
-        if len(rows):
-            tensor.index_copy_(0, self.upload(rows.astype(np.int64)), self.upload(values))
+    def put_rows(
+        self, tensor: Tensor, rows: Array, values: Array, origins: Array | None = None
+    ) -> None:
+        """tensor[rows] = values, or values[origins], in pieces that need little memory."""
+        step = max(_WRITTEN_AT_ONCE // (values[:1].nbytes + 8), 1)
+        for piece in (slice(start, start + step) for start in range(0, len(rows), step)):
+            chosen = values[piece if origins is None else origins[piece]]
+            tensor.index_copy_(0, self.upload(rows[piece].astype(np.int64)), self.upload(chosen))
+            self.wait()
 
     def download(self, *tensors: Tensor) -> list[Array]:
         """Waits for the current stream."""
         copies = [self.pinned(t.shape, t.dtype).copy_(t, non_blocking=True) for t in tensors]
         self.wait()
         return [copy.numpy().copy() for copy in copies]
+
+    def _exercise(self) -> None:
+        torch.ones(1, device=self.device).add_(1).item()
 
 
 def _unregister(address: int, _still_mapped: mmap.mmap) -> None:

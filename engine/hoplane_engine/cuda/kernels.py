@@ -27,7 +27,8 @@ def _kernel(*varying: str) -> Callable[[Any], Any]:
 def _to_bf16(x: tensor) -> tensor:
     """Rounded to nearest even, and still fp32. Such values multiply exactly in tf32."""
     bits = x.to(tl.int32, bitcast=True)
-    return ((bits + 0x7FFF + ((bits >> 16) & 1)) & -0x10000).to(tl.float32, bitcast=True)
+    rounded = ((bits + 0x7FFF + ((bits >> 16) & 1)) & -0x10000).to(tl.float32, bitcast=True)
+    return tl.where(x == x, rounded, x)  # a GPU's NaN would overflow into -0
 
 
 @_kernel("nodes", "count", "stride", "fanout")

@@ -1,4 +1,4 @@
-"""What one calling thread has of its own, so that its transfers overlap another's compute."""
+"""What one running batch has of its own, so that its transfers overlap another's compute."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

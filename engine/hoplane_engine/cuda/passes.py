@@ -1,10 +1,11 @@
 """A whole batch on the device, sampling included. The host waits only for its answer."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
+from torch import OutOfMemoryError, Tensor
 
 from hoplane_engine.arrays import Rows
 from hoplane_engine.backend import Block
@@ -67,10 +68,11 @@ class Replays:
     def __init__(self, card: Card) -> None:
         self._card, self._pool = card, card.new_pool()
         self._recordings: dict[tuple[int, int], _Recording | None] = {}
+        self._has_failed = False
 
     def run(self, plan: int, n_id: Rows, work: Callable[[Tensor], Outcome]) -> Outcome:
         """`work` must be the same for one `plan`. The outcome may have rows past `n_id`'s."""
-        if len(n_id) > LARGEST_REPLAYED:
+        if len(n_id) > LARGEST_REPLAYED or self._has_failed:
             return work(self._card.upload(n_id))
         padded = np.full(1 << (len(n_id) - 1).bit_length(), NO_NODE, np.int32)
         padded[: len(n_id)] = n_id
@@ -82,7 +84,14 @@ class Replays:
         if recording := self._recordings[key]:
             recording.n_id.copy_(nodes)
         else:
-            recording = _Recording(nodes, *self._card.capture(lambda: work(nodes), self._pool))
+            try:
+                recording = _Recording(nodes, *self._card.capture(lambda: work(nodes), self._pool))
+            except RuntimeError as error:
+                self._has_failed = True  # its pool may be unusable now
+                if isinstance(error, OutOfMemoryError):
+                    raise
+                logging.getLogger("hoplane").warning("Going on without CUDA graphs: %s", error)
+                return work(nodes)
             self._recordings[key] = recording
         recording.replay()
         return recording.outcome

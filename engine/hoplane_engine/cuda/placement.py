@@ -1,7 +1,8 @@
 """A live graph's tables and edges, kept where the device reads them."""
 
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,6 @@ from hoplane_engine.cuda.lane import Lane
 from hoplane_engine.cuda.passes import Replays, run_pass
 from hoplane_engine.cuda.program import Program
 from hoplane_engine.cuda.table import DeviceTable, stride_of
-from hoplane_engine.errors import DeviceError
 from hoplane_engine.executor import execute
 from hoplane_engine.graph import NO_NODE
 from hoplane_engine.live.graph import Effect, LiveGraph
@@ -31,6 +31,7 @@ from hoplane_engine.reuse.store import RowStore
 if TYPE_CHECKING:
     from hoplane_engine.cuda.backend import CudaBackend
 
+_SPLITTING_SECONDS = 60
 _MOST_OF_FREE_MEMORY = 0.25  # for one adjacency; batches need the rest
 
 
@@ -47,6 +48,7 @@ class CudaPlacement:
         self._making, self._caches_in_use = threading.Lock(), SharedLock()
         # A variant may leave this set but never join it: the host's kept rows would go unwatched.
         self._sampled_here = {v.name for v in variants if backend.has_triton and _is_bounded(v)}
+        self._too_many: dict[int, tuple[int, float]] = {}
         self._start_afresh()
 
     def warm(self) -> None:
@@ -64,79 +66,80 @@ class CudaPlacement:
         layers: Sequence[Program],
         n_id: Rows,
     ) -> Floats:
-        attempt = partial(self._attempt, variant, patch, stores, layers)
-        if not len(n_id):
-            return np.empty((0, layers[-1].layer.output_width), np.float32)
-        with suppress(torch.OutOfMemoryError):
-            return attempt(n_id)
-        self._replays = WeakKeyDictionary()
-        self._card.trim()
-        if len(n_id) > 1:
-            halves = np.array_split(n_id, 2)
-            return np.concatenate([self.run(variant, patch, stores, layers, h) for h in halves])
-        with suppress(torch.OutOfMemoryError):
-            return attempt(n_id)
-        raise self._backend.out_of_memory("one node's neighbourhood")
+        return self._run(partial(self._attempt, variant, patch, stores, None, layers), layers, n_id)
 
     def follow(self, effect: Effect) -> None:
         """It never fails: what cannot follow is dropped, and is copied again on its next use."""
         if len(self._graph.nodes.keys) <= self._capacity:
-            with suppress(torch.OutOfMemoryError):
+            with suppress(Exception):
                 for table in self._tables.values():
                     table.follow(effect.features)
                 for name, heads in self._heads.items():
                     heads.follow(effect.touched[name].nodes)
-                self._card.wait()
                 return
         used = set(self._tables)
         self._start_afresh()
-        with suppress(torch.OutOfMemoryError, DeviceError):
+        with suppress(Exception):
             for variant in self._variants:
                 if variant.table in used:
                     self._place(variant)
 
     def inspect(self, variant: Variant, layers: Sequence[Program], n_id: Rows) -> DeviceUse:
-        lane = self._backend.lane
-        lane.take_shipped()
         transfers: list[tuple[Any, Any]] = []
-        lane.transfers = transfers
-        try:
-            peak = self._card.peak_bytes(partial(self.run, variant, None, (), layers, n_id))
-        finally:
-            lane.transfers = None
+        attempt = partial(self._attempt, variant, None, (), transfers, layers)
+        self._backend.take_shipped()
+        peak = self._card.peak_bytes(partial(self._run, attempt, layers, n_id))
         return DeviceUse(
             transfer_ms=sum(start.elapsed_time(stop) for start, stop in transfers),
-            shipped_bytes=lane.take_shipped(),
+            shipped_bytes=self._backend.take_shipped(),
             memory_bytes=peak + sum(layer.resident_bytes for layer in layers),
         )
 
+    def _run(
+        self, attempt: Callable[[Rows], Floats], layers: Sequence[Program], n_id: Rows
+    ) -> Floats:
+        """In halves, if need be. A size that did not fit is not tried again for a while."""
+        if not len(n_id):
+            return np.empty((0, layers[-1].layer.output_width), np.float32)
+        too_many, until = self._too_many.get(id(layers), (0, 0.0))
+        if len(n_id) < too_many or len(n_id) == 1 or time.monotonic() > until:
+            with suppress(torch.OutOfMemoryError):
+                return attempt(n_id)
+            self._replays = WeakKeyDictionary()
+            self._card.trim()
+            if len(n_id) == 1:
+                with suppress(torch.OutOfMemoryError):
+                    return attempt(n_id)
+                self._too_many.pop(id(layers), None)  # the fault was this node's, not the size's
+                raise self._backend.out_of_memory("one node's neighbourhood")
+            self._too_many[id(layers)] = len(n_id), time.monotonic() + _SPLITTING_SECONDS
+        return np.concatenate(
+            [self._run(attempt, layers, half) for half in np.array_split(n_id, 2)]
+        )
+
+    @torch.inference_mode(False)  # or a caller's would forbid later changes to what is made here
     def _attempt(
         self,
         variant: Variant,
         patch: Patch | None,
         stores: Sequence[RowStore],
+        transfers: list[tuple[Any, Any]] | None,
         layers: Sequence[Program],
         n_id: Rows,
     ) -> Floats:
-        backend, lane, (table, heads) = self._backend, self._backend.lane, self._place(variant)
-        with self._caches_in_use, self._card.on(lane.stream):
-            try:
-                if heads and not patch:
-                    rows = self._run_pass(lane, table, heads, stores, layers, n_id)
-                else:
-                    wiring = self._graph.wirings[variant.adjacency]
-                    edges = patch.edges(wiring) if patch else wiring.incoming
-                    locate = partial(patch.locate, variant.table) if patch else None
-                    rows = execute(backend, layers, table, edges, n_id, locate, stores)
-            finally:
-                self._card.wait()  # even after a failure, nothing may still read the table
-                lane.forget_block()
+        table, heads = self._place(variant)
+        with self._caches_in_use, self._backend.taking_lane() as lane:
+            lane.transfers = transfers
+            if heads and not patch:
+                rows = self._run_pass(lane, table, heads, stores, layers, n_id)
+            else:
+                wiring = self._graph.wirings[variant.adjacency]
+                edges = patch.edges(wiring) if patch else wiring.incoming
+                locate = partial(patch.locate, variant.table) if patch else None
+                rows = execute(self._backend, layers, table, edges, n_id, locate, stores)
         if table.cache and table.cache.count_batch():
-            with self._caches_in_use.exclusive(), suppress(torch.OutOfMemoryError):
-                try:
-                    table.cache.review()
-                finally:
-                    self._card.wait()
+            with suppress(torch.OutOfMemoryError):
+                table.cache.review(self._caches_in_use)
         return rows
 
     def _run_pass(
@@ -171,6 +174,7 @@ class CudaPlacement:
         self._tables: dict[str, DeviceTable] = {}
         self._heads: dict[str, Heads] = {}
 
+    @torch.inference_mode(False)
     def _place(self, variant: Variant) -> tuple[DeviceTable, Heads | None]:
         name, adjacency = variant.table, variant.adjacency
         with self._making:
@@ -188,6 +192,7 @@ class CudaPlacement:
         readers = [v for v in self._variants if v.adjacency == adjacency]
         hops = [hop for v in readers if v.name in self._sampled_here for hop in _samplings(v)]
         fanout, loops = max(hop.fanout or 1 for hop in hops), any(hop.loops for hop in hops)
+        self._card.trim()  # what torch keeps for later counts as taken
         if 4 * self._capacity * (fanout + 1) > _MOST_OF_FREE_MEMORY * self._card.free_bytes():
             self._sampled_here -= {variant.name for variant in readers}
             return

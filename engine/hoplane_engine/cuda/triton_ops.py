@@ -94,7 +94,7 @@ class TritonOps:
             rows, product.weight, product.bias, own, out,
             len(rows), rows.stride(0), out.stride(0), outputs,
             depth=depth, rounds=product.rounds, precision="tf32" if product.is_bf16 else "ieee",
-            relu=product.relu, **tile,
+            relu=product.relu, num_warps=8, **tile,
         )  # fmt: skip
 
     def _empty(self, shape: int | tuple[int, int], dtype: torch.dtype) -> Tensor:

@@ -47,17 +47,26 @@ class Memo:
     def release(self) -> None:
         self._lock.release()
 
-    def answer(self, n_id: Rows, compute: Callable[[Rows], Floats]) -> Floats:
+    def count_missing(self, n_id: Rows) -> int:
+        """It takes no lock, so it is a guess."""
+        stores = self._stores
+        if not stores:
+            return len(n_id)
+        return int(np.count_nonzero(stores[-1].states.take(n_id, mode="clip") >= 0))
+
+    def answer(self, n_id: Rows, compute: Callable[[Rows], Floats]) -> tuple[Floats, int, float]:
+        """The logits, and the `reused` and `fresh_share` of a `Prediction`."""
         found, missing = self._stores[-1].look_up(n_id, 4 * self._classes)
-        logits = found.view(np.float32)
-        if len(missing):
-            nodes = n_id.take(missing)
-            fresh = compute(nodes)
-            self._stores[-1].offer(nodes, fresh.view(np.uint8))
-            if len(missing) == len(n_id):
-                return fresh
+        logits, reused = found.view(np.float32), len(n_id) - len(missing)
+        if not len(missing):
+            return logits, reused, 1.0
+        nodes, hidden = n_id.take(missing), self._stores[-2:][0]
+        hidden.fresh_share = 1.0
+        fresh = compute(nodes)
+        self._stores[-1].offer(nodes, fresh.view(np.uint8))
+        if reused:
             logits[missing] = fresh
-        return logits
+        return logits if reused else fresh, reused, hidden.fresh_share
 
     def give_up(self) -> bool:
         return False  # its stores give their rows up, but the states say what those rest on

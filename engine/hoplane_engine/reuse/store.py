@@ -23,6 +23,8 @@ class RowStore:
     def __init__(self, nodes: int, budget: Budget, lock: RLock, eager: bool) -> None:
         """Unless `eager`, a row is kept from its second use: many are never asked for again."""
         self.states: Rows = np.zeros(nodes, np.int32)
+        self.fresh_share = 1.0
+        """Of the rows that the next layer last read, the share that was not kept."""
         self._budget, self._lock, self._eager = budget, lock, eager
         self._empty()
 

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from hoplane_engine.errors import StateError
 from hoplane_server.state.log import (
@@ -19,8 +17,8 @@ from hoplane_server.state.log import (
     Sizes,
     parts,
 )
+from hoplane_server.state.redis_connection import connect, failures
 
-_CONNECT_SECONDS, _REPLY_SECONDS = 2, 5
 _HEADER = ("identity", "head", "mark", "snapshot_version")
 _STAGING_SECONDS = 3_600
 _DURABLE = {"appendonly": "yes", "appendfsync": "always", "no-appendfsync-on-rewrite": "no"}
@@ -67,16 +65,7 @@ end
 
 class RedisLog:
     def __init__(self, url: str, model: str, assume_durable: bool) -> None:
-        try:
-            # No retries: after a lost reply, only the caller can tell whether to write again.
-            self._redis: Any = redis.Redis.from_url(
-                url,
-                socket_connect_timeout=_CONNECT_SECONDS,
-                socket_timeout=_REPLY_SECONDS,
-                retry=Retry(NoBackoff(), 0),
-            )
-        except ValueError:
-            raise StateError("--redis-url must look like redis://127.0.0.1:6379/0") from None
+        self._redis = connect(url)
         names = ("log", "entries", "snapshot", "receipts", "expiries")
         self._log, self._entries, self._snapshot, self._receipts, self._expiries = (
             f"hoplane:{{{model}}}:{name}" for name in names
@@ -148,10 +137,11 @@ class RedisLog:
     @contextmanager
     def _failures(self) -> Iterator[None]:
         try:
-            yield
-        except redis.RedisError as error:
+            with failures():
+                yield
+        except LogUnavailableError:
             self._is_checked = False  # it may come back with other settings
-            raise LogUnavailableError(f"cannot use Redis: {error}") from error
+            raise
 
 
 def _header(values: list[Any]) -> Page:

@@ -42,7 +42,8 @@ class Replica:
         self._manifest, self._graph, self._apply = manifest, graph, apply
         self._identity: bytes | None = None
         self._mark = ""
-        self._writing, self._snapshot = threading.RLock(), threading.Thread()
+        self._snapshot, self.writing = threading.Thread(), threading.RLock()
+        """While it is held, the graph does not change."""
         self.current_at = time.monotonic()
         """When the graph was last known to hold every update."""
 
@@ -58,7 +59,7 @@ class Replica:
         return self._manifest.log_id
 
     def catch_up(self) -> None:
-        with self._writing:
+        with self.writing:
             asked_at, version = time.monotonic(), self._graph.version
             page = self.log.read(version)
             try:
@@ -78,7 +79,7 @@ class Replica:
         """Return once it is durable and applied. `digest` tells one request from another."""
         deadline, pause = time.monotonic() + _CONTENTION_SECONDS, 0.0
         while time.monotonic() < deadline:
-            with self._writing:
+            with self.writing:
                 if result := self._attempt(update, key, digest):
                     return result
             time.sleep(random.uniform(0, pause))

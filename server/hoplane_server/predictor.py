@@ -1,0 +1,205 @@
+"""One bundle's predictions: routed, checked against the limits, and batched."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hoplane_client import errors
+from hoplane_client.schemas import VARIANT_HEADER, PredictRequest
+from hoplane_engine.arrays import Rows
+from hoplane_engine.engine import Engine
+from hoplane_engine.errors import (
+    DeviceMemoryError,
+    FeatureError,
+    UnknownNodeError,
+    UnseenNodeError,
+    UpdateError,
+)
+from hoplane_engine.live.lock import SharedLock
+from hoplane_engine.live.patch import Patch
+from hoplane_engine.node_ids import MISSING, canonical
+from hoplane_engine.prediction import Prediction
+from hoplane_profiler.policy import has_room
+from hoplane_server.asking import Ask
+from hoplane_server.batcher import INLINE_MS, Batcher
+from hoplane_server.metrics import ModelMetrics
+from hoplane_server.router import Route
+from hoplane_server.routing import Routing
+
+MAX_WORK_MS = 5_000
+MAX_VALUES = 4_000_000
+
+_REFUSALS = {
+    UnknownNodeError: errors.UnknownNode,
+    FeatureError: errors.InvalidFeatures,
+    UpdateError: errors.InvalidRequest,
+    DeviceMemoryError: errors.OutOfDeviceMemory,
+    UnseenNodeError: errors.Unavailable,  # a node was replaced after the request was routed
+}
+_NEW_NODE_MS = 0.3  # to read hundreds of features by name
+_NEW_ITEMS_A_NODE = 20  # a new edge costs about as much as a sampled one
+_KEPT_ANSWER_MS = 0.0003
+_ROOM_WITHOUT_DEADLINE_MS = 100
+_NO_ROWS = np.empty(0, np.int32)
+
+
+class _RowsMovedError(Exception):
+    """A node was removed after the request's rows were found."""
+
+
+class _Batch(NamedTuple):
+    predictor: "Predictor"
+    reading: SharedLock
+    variant: str
+    embeddings: bool
+    removals: int
+    """The graph's count of them, from before the request's rows were found."""
+
+    def run(self, n_id: Rows, waited: float) -> Prediction:
+        if self.removals != self.predictor.engine.graph.nodes.removals:
+            raise _RowsMovedError
+        return self.predictor.compute(self.variant, self.embeddings, n_id, None, waited)
+
+
+@dataclass(eq=False)
+class _Alone:
+    reading: SharedLock
+    function: Callable[[float], Any]
+
+    def run(self, n_id: Rows, waited: float) -> Any:
+        with refusals():
+            return self.function(waited)
+
+
+class Predictor:
+    def __init__(
+        self, engine: Engine, routing: Routing, batcher: Batcher, metrics: ModelMetrics
+    ) -> None:
+        self.engine, self._routing, self._pace = engine, routing, routing.pace
+        self._batcher, self._metrics = batcher, metrics
+        engine.backend.take_shipped()  # those of the warm-up belong to no request
+
+    async def predict(self, request: PredictRequest, ask: Ask) -> tuple[Prediction, slice]:
+        """A batch's prediction, and this request's rows of it. It sets `ask.route`."""
+        engine, nodes = self.engine, self.engine.graph.nodes
+        embeddings = "embeddings" in request.outputs
+        if embeddings and ask.variant is None:
+            raise errors.InvalidRequest(
+                f"embeddings need {VARIANT_HEADER}: each variant has an embedding space of its own"
+            )
+        if not (request.new_nodes or request.new_edges):
+            # An update may be under way, so a failure here is only a reason to look again.
+            with suppress(UnknownNodeError, _RowsMovedError):
+                removals, n_id = nodes.removals, nodes.rows(request.nodes)
+                variant = self._route(request, ask, len(n_id), nodes.are_built(n_id), n_id)
+                cost_ms = self._pace.profiled_ms(variant, len(n_id))
+                if not (is_small := cost_ms <= INLINE_MS):
+                    cost_ms = self._expected_ms(variant, len(n_id), n_id) * (1 + embeddings)
+                work = _Batch(self, engine.reading, variant, embeddings, removals)
+                return await self._batcher.submit(work, n_id, ask, len(n_id), cost_ms, is_small)
+
+        def alone(waited: float) -> Prediction:
+            n_id, patch = engine.find(request.nodes, request.new_nodes, request.new_edges)
+            return self.compute(variant, embeddings, n_id, patch, waited)
+
+        links = len(request.new_edges) + sum(len(n.get("neighbors", ())) for n in request.new_nodes)
+        size = len(request.nodes) + (links + len(request.new_nodes)) // _NEW_ITEMS_A_NODE
+        rows = nodes.find(canonical(request.nodes))
+        is_built = nodes.are_built(rows) and not (request.new_nodes and MISSING in rows)
+        variant = self._route(request, ask, size, is_built, None)
+        extra_ms = _NEW_NODE_MS * len(request.new_nodes)
+        return await self.run_alone(variant, size, alone, ask, extra_ms)
+
+    async def run_alone(
+        self,
+        variant: str,
+        size: int,
+        function: Callable[[float], Any],
+        ask: Ask,
+        extra_ms: float = 0,
+    ) -> tuple[Any, slice]:
+        """For work that can share no batch. `function` is given the seconds that it waited."""
+        is_small = self._pace.profiled_ms(variant, size) + extra_ms <= INLINE_MS
+        work, cost_ms = (
+            _Alone(self.engine.reading, function),
+            self._expected_ms(variant, size, None),
+        )
+        return await self._batcher.submit(work, _NO_ROWS, ask, size, cost_ms + extra_ms, is_small)
+
+    def compute(
+        self, variant: str, embeddings: bool, n_id: Rows, patch: Patch | None, waited: float
+    ) -> Prediction:
+        start = time.perf_counter()
+        try:
+            prediction = self.engine.predict_rows(n_id, variant, embeddings=embeddings, patch=patch)
+        except DeviceMemoryError as error:
+            raise errors.OutOfDeviceMemory(str(error)) from None
+        finally:
+            self._metrics.shipped(variant, self.engine.backend.take_shipped())
+        computed_at, _, end = time.perf_counter(), prediction.labels, time.perf_counter()
+        if (computed := len(n_id) - prediction.reused) and not (embeddings or patch):
+            ms = 1e3 * (computed_at - start)
+            self._pace.observe(variant, computed, prediction.fresh_share, ms, end)
+        stages = waited, computed_at - start, end - computed_at
+        self._metrics.batched(variant, len(n_id), prediction.reused, *stages)
+        return prediction
+
+    def _route(
+        self, request: PredictRequest, ask: Ask, size: int, is_built: bool, n_id: Rows | None
+    ) -> str:
+        route = ask.route = self._routing.route(ask, size, is_built)
+        if ask.prefers_accuracy:
+            route = ask.route = self._most_accurate(route, ask, size, n_id)
+        if size > 1:
+            self._check_work(request, route.profile.name, size)
+        return route.profile.name
+
+    def _most_accurate(self, route: Route, ask: Ask, size: int, n_id: Rows | None) -> Route:
+        """Where none has room, the route stays with the fastest."""
+        backlog_ms, budget_ms = (
+            self._batcher.backlog_ms(size),
+            1e3 * (ask.due - time.perf_counter()),
+        )
+        for profile in route.admitted:
+            cost_ms = self._expected_ms(profile.name, size, n_id)
+            if budget_ms == math.inf:
+                budget_ms = 2 * cost_ms + _ROOM_WITHOUT_DEADLINE_MS
+            if has_room(cost_ms, backlog_ms, budget_ms) and cost_ms <= MAX_WORK_MS / 2:
+                return route._replace(profile=profile)
+        return route
+
+    def _expected_ms(self, variant: str, size: int, n_id: Rows | None) -> float:
+        missing = size if n_id is None else self.engine.count_missing(n_id, variant)
+        return self._pace.expected_ms(variant, missing) + _KEPT_ANSWER_MS * (size - missing)
+
+    def _check_work(self, request: PredictRequest, variant: str, size: int) -> None:
+        """A deep model's single node may take long, and no split could help that."""
+        ms = self._pace.profiled_ms(variant, size)
+        if ms > MAX_WORK_MS and ms > 2 * self._pace.profiled_ms(variant, 1):
+            raise errors.RequestTooLarge(
+                f"{variant} would take about {ms:,.0f} ms, over the limit of {MAX_WORK_MS:,}; "
+                "split the request"
+            )
+        width = sum(
+            self.engine.embedding_width(variant)
+            if output == "embeddings"
+            else len(self.engine.task.classes)
+            for output in set(request.outputs)
+        )
+        if width * len(request.nodes) > MAX_VALUES:
+            raise errors.RequestTooLarge(
+                f"the outputs would hold over {MAX_VALUES:,} numbers; split the request"
+            )
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    try:
+        yield
+    except tuple(_REFUSALS) as error:
+        raise _REFUSALS[type(error)](str(error)) from None
