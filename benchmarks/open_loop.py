@@ -9,6 +9,7 @@ from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
+import uvloop
 
 NODES = 1_024
 
@@ -49,7 +50,7 @@ class Sender:
                 tasks.append(asyncio.create_task(self._send(start, due)))
             return await self._finish(tasks)
 
-        return asyncio.run(run())
+        return uvloop.run(run())
 
     def closed_loop(self, connections: int, seconds: float) -> float:
         """Answers a second, when each connection waits for its last."""
@@ -65,7 +66,7 @@ class Sender:
             answers = await self._finish([keep_sending(start) for _ in range(connections)])
             return sum(answers) / (time.perf_counter() - start)
 
-        return asyncio.run(run())
+        return uvloop.run(run())
 
     async def _finish(self, tasks: list) -> list:
         results = await asyncio.gather(*tasks)

@@ -21,6 +21,8 @@ from hoplane_variants.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 HOPLANE = [sys.executable, "-m", "hoplane_cli"]
+HOSTILE = ('<img src=x onerror="window.ran=1">', "</td><script>window.ran=1</script>", "é & ü")
+TEXT_KEY = "0123456789abcdef"
 
 
 def needs(present, reason):

@@ -16,6 +16,7 @@ def test_the_wheel_holds_every_source_file(tmp_path):
         *ROOT.glob("*/hoplane_*/**/*.py"),
         *ROOT.glob("*/hoplane_*/py.typed"),
         *ROOT.glob("*/hoplane_*/*.html"),
+        *ROOT.glob("*/hoplane_*/page/*"),
     ]
     expected = {"/".join(path.relative_to(ROOT).parts[1:]) for path in sources}
     with wheel(ROOT, tmp_path) as archive:

@@ -17,12 +17,13 @@ import numpy as np
 
 from hoplane_cli.console import ConsoleProgress, out, table
 from hoplane_client import Answer, Client
+from hoplane_engine import layout
 from hoplane_engine.arrays import Array
+from hoplane_engine.bundle import Bundle
 from hoplane_engine.devices import open_backend
 from hoplane_engine.errors import HoplaneError
 from hoplane_profiler.policy import TIERS
 from hoplane_variants.builder import build_bundle
-from hoplane_variants.data.split import make_split
 from hoplane_variants.data.synthetic import synthetic_graph
 from hoplane_variants.settings import Settings
 
@@ -33,26 +34,27 @@ _PASSES = 5
 _START_SECONDS = 120
 
 
-def run_demo(port: int | None, stay_up: bool) -> None:
+def build_demo(folder: Path) -> Bundle:
     progress = ConsoleProgress()
-    port = _free_port([port] if port else [8000, 0])
     progress.say("This graph is synthetic: it shows the trade-off, not accuracy on real data.")
-    dataset = synthetic_graph()
+    return build_bundle(synthetic_graph(), folder, _SETTINGS, progress, None, open_backend())
+
+
+def run_demo(port: int | None, stay_up: bool) -> None:
+    port = _free_port([port] if port else [8000, 0])
     with TemporaryDirectory(prefix="hoplane-demo-") as folder:
-        bundle = build_bundle(
-            dataset, Path(folder, "demo"), _SETTINGS, progress, None, open_backend()
-        )
+        bundle = build_demo(Path(folder, "demo"))
         # A transport of its own keeps the client off any proxy in the environment.
         url = f"http://{_HOST}:{port}"
         with (
             Client(url, model="demo", transport=httpx.HTTPTransport()) as client,
             _serving(bundle.path, port, client) as server,
         ):
-            test = make_split(dataset, _SETTINGS.split, _SETTINGS.seed).test
-            _print_tiers(client, test, dataset.required_labels.y[test])
+            test = bundle.files.arrays[layout.split_nodes("test")]
+            _print_tiers(client, test, bundle.files.arrays[layout.LABELS][test])
             if stay_up:
                 out.print(
-                    f"Serving until Ctrl-C. The API is at {url}/docs. Try:\n\n"
+                    f"Serving until Ctrl-C. The status page is at {url}. Try:\n\n"
                     f"  curl {url}/v1/models/demo/predict -H 'X-Accuracy-Tolerance: fast' "
                     "-d '{\"nodes\": [17, 42]}'",
                     soft_wrap=True,

@@ -86,10 +86,14 @@ def score(
     outputs: Annotated[str | None, Option(help="probabilities, logits, or both.")] = None,
     threads: Threads = None,
     device: Device = "auto",
+    ray_address: Annotated[
+        str | None, Option(help="Spread the work over this Ray cluster: HOST:PORT or auto.")
+    ] = None,
 ) -> None:
     """Write the server's answers for all nodes, or some, in bounded memory."""
     from hoplane_cli import scoring
     from hoplane_cli.console import ConsoleProgress
+    from hoplane_cli.ray_scoring import RayCluster
     from hoplane_engine.bundle import Bundle
     from hoplane_engine.devices import open_backend
     from hoplane_engine.engine import Engine
@@ -100,10 +104,12 @@ def score(
     if variant and tolerance:
         raise HoplaneError("give --variant or --tolerance, not both")
     points = parse_tolerance(tolerance or "exact")
-    engine, progress = Engine(Bundle.open(bundle), open_backend(device, threads)), ConsoleProgress()
+    sweep = RayCluster(ray_address, threads, device).sweep if ray_address else Engine.sweep_rows
+    backend = open_backend("cpu" if ray_address else device, threads)
+    engine, progress = Engine(Bundle.open(bundle), backend), ConsoleProgress()
     variant = variant or choose(stored_report(engine.bundle).variants, points, HEADLINE_SIZE).name
     options = TableOptions(id_column=id_column, encoding=encoding)
-    rows = scoring.score(engine, variant, out, nodes, options, listed(outputs), progress)
+    rows = scoring.score(engine, variant, out, nodes, options, listed(outputs), progress, sweep)
     progress.say(f"Wrote {rows:,} rows to {out}, from {variant}")
 
 
@@ -117,11 +123,17 @@ def demo(
         int | None, Option(min=1, max=65535, help="[default: 8000, or any free port]")
     ] = None,
     stop: Annotated[bool, Option("--exit", help="Stop after the table.")] = False,
+    out: Annotated[
+        Path | None, Option(help="Only build the demo's bundle, in this folder.")
+    ] = None,
 ) -> None:
     """Build and serve a synthetic graph, and show what each tier gives."""
-    from hoplane_cli.demo import run_demo
+    from hoplane_cli.demo import build_demo, run_demo
 
-    run_demo(port, stay_up=not stop)
+    if out:
+        build_demo(out)
+    else:
+        run_demo(port, stay_up=not stop)
 
 
 def main() -> None:

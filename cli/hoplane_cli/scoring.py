@@ -2,10 +2,10 @@
 
 import codecs
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,8 @@ from hoplane_engine.prediction import Prediction
 from hoplane_engine.progress import Progress
 from hoplane_variants.tables.node_list import read_node_list
 from hoplane_variants.tables.options import TableOptions
+
+Sweep: TypeAlias = Callable[[Engine, Rows, str, Path], Iterator[Prediction]]
 
 OUTPUTS = {"probabilities": "probability", "logits": "logit"}
 
@@ -42,6 +44,7 @@ def score(
     options: TableOptions,
     outputs: list[str],
     progress: Progress,
+    sweep: Sweep,
 ) -> int:
     """Return the number of rows. `out` is replaced only by a complete file."""
     if out.suffix.lower() not in (".csv", ".parquet"):
@@ -66,7 +69,7 @@ def score(
             _writer(file, schema, is_csv) as writer,
             progress.task("Scoring", len(n_id)) as advance,
         ):
-            for rows, prediction in _chunks(engine, n_id, variant, Path(folder)):
+            for rows, prediction in _with_rows(n_id, sweep(engine, n_id, variant, Path(folder))):
                 writer.write_table(_table(ids.take(rows), prediction, outputs, is_csv))
                 advance(len(rows))
         partial.replace(out)
@@ -80,10 +83,8 @@ def _writer(file: BinaryIO, schema: Any, is_csv: bool) -> Any:
     return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=["label"])
 
 
-def _chunks(
-    engine: Engine, n_id: Rows, variant: str, scratch: Path
-) -> Iterator[tuple[Rows, Prediction]]:
-    for prediction in engine.sweep_rows(n_id, variant, scratch):
+def _with_rows(n_id: Rows, chunks: Iterator[Prediction]) -> Iterator[tuple[Rows, Prediction]]:
+    for prediction in chunks:
         rows, n_id = np.split(n_id, [len(prediction.logits)])
         yield rows, prediction
 

@@ -26,8 +26,8 @@ Output: TypeAlias = Literal["probabilities", "logits", "embeddings"]
 Tier: TypeAlias = Literal["exact", "high", "balanced", "fast", "fastest"]
 
 
-def _at_most(count: int) -> Any:
-    return Field(max_length=count, fail_fast=True, default_factory=list, examples=[[]])
+def _at_most(count: int, *example: object) -> Any:
+    return Field(max_length=count, fail_fast=True, default_factory=list, examples=[list(example)])
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -58,7 +58,7 @@ class UpdateRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     upsert_nodes: Annotated[list[Node], _at_most(MAX_NODES)]
-    add_edges: Annotated[list[tuple[NodeId, NodeId]], _at_most(MAX_EDGES)]
+    add_edges: Annotated[list[tuple[NodeId, NodeId]], _at_most(MAX_EDGES, [17, 42])]
     remove_edges: Annotated[list[tuple[NodeId, NodeId]], _at_most(MAX_EDGES)]
     remove_nodes: Annotated[list[NodeId], _at_most(MAX_NODES)]
 
@@ -94,7 +94,7 @@ class FeedbackResult(BaseModel):
 class RolloutRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    bundle: Annotated[StrictStr, Field(min_length=1, max_length=4_096)]
+    bundle: Annotated[StrictStr, Field(min_length=1, max_length=4_096, examples=["bundles/march"])]
     """A folder on the server."""
 
 

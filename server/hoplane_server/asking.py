@@ -1,11 +1,13 @@
-"""What a client asks of a prediction, apart from its nodes."""
+"""What a client asks, in whichever protocol."""
 
 import math
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hoplane_client.errors import ApiError, DeadlineExceeded
+from hoplane_engine.live.update import GivenNodes, Pairs
+from hoplane_engine.node_ids import Nodes
 from hoplane_server.router import Route
 
 
@@ -16,8 +18,17 @@ class Abandoned(ApiError):
     status = 499
 
 
+class Question(NamedTuple):
+    nodes: Nodes
+    outputs: Sequence[str] = ()
+    new_nodes: GivenNodes = ()
+    new_edges: Pairs = ()
+
+
 @dataclass(slots=True)
 class Ask:
+    """How the question is to be answered."""
+
     tolerance: str | None = None
     variant: str | None = None
     prefers_accuracy: bool = False

@@ -1,5 +1,6 @@
 """Request bodies: parsed, or refused with the cause."""
 
+import json
 import reprlib
 from contextlib import suppress
 from typing import TypeVar
@@ -8,16 +9,9 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from hoplane_client.errors import InvalidRequest, RequestTooLarge
-from hoplane_client.schemas import FeedbackRequest, PredictRequest, RolloutRequest, UpdateRequest
 
 Body = TypeVar("Body", bound=BaseModel)
 
-_EXAMPLES: dict[type[BaseModel], str] = {
-    PredictRequest: '{"nodes": [17, 42]}',
-    UpdateRequest: '{"add_edges": [[17, 42]]}',
-    FeedbackRequest: '{"nodes": [17], "labels": ["fraud"]}',
-    RolloutRequest: '{"bundle": "bundles/march"}',
-}
 _UNION_MEMBERS = ("int", "str", "list[any]", "dict[str,any]")
 
 
@@ -33,7 +27,7 @@ def parse(kind: type[Body], body: bytes) -> Body:
 def _explain(kind: type[Body], error: ValidationError) -> InvalidRequest:
     first = error.errors(include_url=False)[0]
     fault, location, value = first["type"], first["loc"], reprlib.repr(first["input"])
-    example = _EXAMPLES[kind]
+    example = _example(kind)
     if not location:
         return InvalidRequest(f"the body must be a JSON object such as {example}. {first['msg']}")
     if fault == "extra_forbidden":
@@ -46,6 +40,10 @@ def _explain(kind: type[Body], error: ValidationError) -> InvalidRequest:
     if fault == "too_long" and len(location) == 1:
         limit = first["ctx"]["max_length"]
         return RequestTooLarge(f"a request may hold at most {limit:,} {location[0]}; split it")
+    if "parameters" in location[:-2]:
+        return InvalidRequest(
+            f"{_path(location[:-1])[:200]} is {value}; give a number, text or a boolean"
+        )
     if location[-1] in _UNION_MEMBERS:
         noun, is_scalar = (
             "a label" if location[0] == "labels" else "an id",
@@ -60,6 +58,11 @@ def _explain(kind: type[Body], error: ValidationError) -> InvalidRequest:
             f"the field '{_path(location)}' is missing" + f", as in {example}" * (not location[1:])
         )
     return InvalidRequest(f"{_path(location)} holds {value}. {first['msg']}")
+
+
+def _example(kind: type[BaseModel]) -> str:
+    fields = kind.model_fields.items()
+    return json.dumps({name: f.examples[0] for name, f in fields if f.examples and f.examples[0]})
 
 
 def _path(location: tuple[int | str, ...]) -> str:

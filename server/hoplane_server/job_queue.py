@@ -12,7 +12,7 @@ from hoplane_server.asking import Abandoned, late
 from hoplane_server.jobs import MAX_BATCH_NODES, Job, attempt, deliver
 
 _MOST_JOBS = 4_096
-_MARGIN = 1.15  # on every estimate
+_MARGIN = 1.25  # on every estimate
 _ROOM_TO_BATCH = 0.6  # of a long wait, left free so that jobs can still be joined
 
 

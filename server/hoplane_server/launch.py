@@ -61,7 +61,7 @@ def serve(
     with TemporaryDirectory(prefix="hoplane-") as temporary:
         folder = RunFolder(Path(temporary))
         if workers == 1:
-            app = worker.lone_app(bundles, config, keys, folder, progress)
+            app = worker.lone_app(worker.lone_service(bundles, config, progress), keys, folder)
             progress.say(f"Serving {', '.join(bundles)}")
             uvicorn.run(app, **options)
             return

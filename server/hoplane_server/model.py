@@ -12,7 +12,6 @@ from hoplane_client.schemas import (
     FeedbackRequest,
     FeedbackResult,
     ModelReport,
-    PredictRequest,
     UpdateRequest,
     UpdateResult,
 )
@@ -20,7 +19,7 @@ from hoplane_engine.engine import Engine
 from hoplane_engine.errors import StateError
 from hoplane_engine.live.update import Update
 from hoplane_profiler.latency import Latency
-from hoplane_server.asking import Ask
+from hoplane_server.asking import Ask, Question
 from hoplane_server.batcher import Batcher
 from hoplane_server.bodies import parse
 from hoplane_server.drift.feedback import take_feedback
@@ -89,7 +88,7 @@ class Model:
         if self._monitor:
             self._monitor.stop()
 
-    async def predict(self, request: PredictRequest, ask: Ask) -> dict[str, Any]:
+    async def predict(self, request: Question, ask: Ask) -> dict[str, Any]:
         """The fields of an `Answer`, with its matrices as arrays."""
         if self.engine.graph.version < ask.min_version:
             await self._follower.reach(ask.min_version, ask.due)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hoplane_client import errors
-from hoplane_client.schemas import VARIANT_HEADER, PredictRequest
+from hoplane_client.schemas import VARIANT_HEADER
 from hoplane_engine.arrays import Rows
 from hoplane_engine.engine import Engine
 from hoplane_engine.errors import (
@@ -25,7 +25,7 @@ from hoplane_engine.live.patch import Patch
 from hoplane_engine.node_ids import MISSING, canonical
 from hoplane_engine.prediction import Prediction
 from hoplane_profiler.policy import has_room
-from hoplane_server.asking import Ask
+from hoplane_server.asking import Ask, Question
 from hoplane_server.batcher import INLINE_MS, Batcher
 from hoplane_server.metrics import ModelMetrics
 from hoplane_server.router import Route
@@ -84,7 +84,7 @@ class Predictor:
         self._batcher, self._metrics = batcher, metrics
         engine.backend.take_shipped()  # those of the warm-up belong to no request
 
-    async def predict(self, request: PredictRequest, ask: Ask) -> tuple[Prediction, slice]:
+    async def predict(self, request: Question, ask: Ask) -> tuple[Prediction, slice]:
         """A batch's prediction, and this request's rows of it. It sets `ask.route`."""
         engine, nodes = self.engine, self.engine.graph.nodes
         embeddings = "embeddings" in request.outputs
@@ -150,7 +150,7 @@ class Predictor:
         return prediction
 
     def _route(
-        self, request: PredictRequest, ask: Ask, size: int, is_built: bool, n_id: Rows | None
+        self, request: Question, ask: Ask, size: int, is_built: bool, n_id: Rows | None
     ) -> str:
         route = ask.route = self._routing.route(ask, size, is_built)
         if ask.prefers_accuracy:
@@ -177,7 +177,7 @@ class Predictor:
         missing = size if n_id is None else self.engine.count_missing(n_id, variant)
         return self._pace.expected_ms(variant, missing) + _KEPT_ANSWER_MS * (size - missing)
 
-    def _check_work(self, request: PredictRequest, variant: str, size: int) -> None:
+    def _check_work(self, request: Question, variant: str, size: int) -> None:
         """A deep model's single node may take long, and no split could help that."""
         ms = self._pace.profiled_ms(variant, size)
         if ms > MAX_WORK_MS and ms > 2 * self._pace.profiled_ms(variant, 1):

@@ -100,6 +100,7 @@ class Routing:
         ]
         return self._described | {
             "reference": router.reference,
+            "tolerances": TIERS,
             "tiers": tiers[HEADLINE_SIZE],
             "tiers_by_size": tiers,
             "variants": variants,

@@ -49,13 +49,18 @@ def settle(config: Config, bundles: dict[str, Path], workers: int) -> Config:
     )
 
 
-def lone_app(
-    bundles: dict[str, Path], config: Config, keys: list[Key], folder: RunFolder, progress: Progress
-) -> FastAPI:
-    service, serving = Service(config, len(bundles), Metrics(config.slo_ms / 1e3)), {}
+def lone_service(bundles: dict[str, Path], config: Config, progress: Progress) -> Service:
+    service = Service(config, len(bundles), Metrics(config.slo_ms / 1e3))
     for name, path in bundles.items():
-        service.install(model := service.load(name, path, None, progress))
-        serving[name] = Release(name=name, path=path, latency=model.latency)
+        service.install(service.load(name, path, None, progress))
+    return service
+
+
+def lone_app(service: Service, keys: list[Key], folder: RunFolder) -> FastAPI:
+    serving = {
+        name: Release(name=name, path=model.engine.bundle.path, latency=model.latency)
+        for name, model in service.models.items()
+    }
     folder.announce(Roster(serving=serving))
     return _finish(service, Rollouts(service, folder, folder.claim_slot()), keys, folder)
 
@@ -81,10 +86,17 @@ def worker_app() -> FastAPI:
 
 def _finish(service: Service, rollouts: Rollouts, keys: list[Key], folder: RunFolder) -> FastAPI:
     rollouts.start()
-    app = create_app(service, rollouts, Access(keys, service.config.no_auth, folder.path))
-    gc.collect()
-    gc.freeze()  # a full collection over the imported modules would stall requests
+    app = create_app(
+        service, rollouts, Access(keys, service.config.no_auth, folder.path), service.scrape
+    )
+    freeze_heap()
     return app
+
+
+def freeze_heap() -> None:
+    """A full collection over the imported modules would stall requests."""
+    gc.collect()
+    gc.freeze()
 
 
 def _stop_with_parent() -> None:

@@ -23,7 +23,9 @@ def test_pubmed_from_build_to_curl_and_the_sdk(pyg_root, tmp_path):
         by_curl = json.loads(subprocess.check_output([*command, "-H", "X-Accuracy-Tolerance: 2"]))
         answer = client.predict([17, 42], tolerance="balanced")
         assert by_curl == answer.model_dump(exclude_none=True)
-        served = client.report().model_dump(mode="json", exclude={"variants": {"__all__": {"live"}}})
+        served = client.report().model_dump(
+            mode="json", exclude={"variants": {"__all__": {"live"}}}
+        )
         assert {name: served[name] for name in report} == report
         example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/live.md").read_text(), re.S)[0]
         exec(example.replace("http://127.0.0.1:8000", url), {})

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import ExitStack
-from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 
 from hoplane_client import Client, InvalidLabel, UnknownNode
 from hoplane_engine import layout
+from hoplane_server.asking import Question
 from hoplane_server.drift.sampler import ROUND_NODES, Sampler
 from hoplane_server.state.store import Store
 from tests.support import hoplane, redis_server, serving, total, wait_for
@@ -129,8 +129,7 @@ def test_the_sample_is_even_and_bounded(size):
     sampler, taken = Sampler(0.05), []
     for _ in range(6):
         for start in range(0, 21_000, size):
-            request = SimpleNamespace(nodes=range(start, start + size), new_nodes=[], new_edges=[])
-            sampler.offer(request, ("v",))
+            sampler.offer(Question(range(start, start + size)), ("v",))
         taken.append([node for sample in sampler.drain() for node in sample.nodes])
     assert max(map(len, taken)) <= 2 * ROUND_NODES
     assert np.concatenate(taken).mean() == pytest.approx(10_500, rel=0.1)

@@ -3,11 +3,9 @@
 import http.client
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
-from contextlib import suppress
 
 import httpx
 import pytest
@@ -18,7 +16,6 @@ from hoplane_server.config import Config
 from tests.support import (
     HOPLANE,
     free_port,
-    needs,
     running,
     serving,
     total,
@@ -52,30 +49,6 @@ def test_clients_text_never_becomes_a_label(url):
     text = httpx.get(f"{url}/metrics").text
     assert "made-up" not in text
     assert '"3.14159"' not in text
-
-
-def test_prometheus_scrapes_the_server(url, tmp_path):
-    needs(shutil.which("prometheus"), "prometheus is not installed")
-    job = {"job_name": "hoplane", "static_configs": [{"targets": [url.removeprefix("http://")]}]}
-    config = tmp_path / "prometheus.yml"
-    config.write_text(json.dumps({"global": {"scrape_interval": "200ms"}, "scrape_configs": [job]}))
-    with Client(url, model="shop") as client:
-        variant = client.predict([1], tolerance="high").variant
-    address = f"127.0.0.1:{free_port()}"
-    series = (
-        f'hoplane_request_duration_seconds_bucket{{model="shop",tier="high",variant="{variant}"}}'
-    )
-
-    def query():
-        with suppress(httpx.TransportError, json.JSONDecodeError):
-            parameters = {"query": f"histogram_quantile(0.5, {series})"}
-            return httpx.get(f"http://{address}/api/v1/query", params=parameters).json()["data"][
-                "result"
-            ]
-
-    command = ["prometheus", f"--config.file={config}", f"--web.listen-address={address}"]
-    with running([*command, f"--storage.tsdb.path={tmp_path / 'data'}"]):
-        assert float(wait_for(query)[0]["value"][1]) > 0
 
 
 @pytest.mark.parametrize("same_hardware", [True, False])

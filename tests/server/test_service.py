@@ -7,11 +7,10 @@ import weakref
 import pytest
 
 from hoplane_client import RequestTooLarge
-from hoplane_client.schemas import PredictRequest
 from hoplane_engine.bundle import Bundle
 from hoplane_profiler.latency import Latency
 from hoplane_server import predictor
-from hoplane_server.asking import Ask
+from hoplane_server.asking import Ask, Question
 from hoplane_server.config import Config
 from hoplane_server.metrics import Metrics
 from hoplane_server.service import Service
@@ -39,7 +38,7 @@ def install(service, bundle, ms_a_node=None):
 
 
 def ask(model, nodes, outputs=(), **options):
-    return model.predict(PredictRequest(nodes=list(nodes), outputs=list(outputs)), Ask(**options))
+    return model.predict(Question(list(nodes), outputs), Ask(**options))
 
 
 def test_too_much_work_or_output_is_refused_before_it_starts(service, bundle, monkeypatch):

@@ -5,9 +5,9 @@ import random
 import threading
 from typing import NamedTuple
 
-from hoplane_client.schemas import PredictRequest
 from hoplane_engine.live.update import GivenNodes, Pairs
 from hoplane_engine.node_ids import NodeId
+from hoplane_server.asking import Question
 
 ROUND_NODES = 256
 
@@ -36,7 +36,7 @@ class Sampler:
         self._samples: list[Sample] = []
         self._held, self._to_skip = 0, self._gap()
 
-    def offer(self, request: PredictRequest, variants: tuple[str, ...]) -> None:
+    def offer(self, request: Question, variants: tuple[str, ...]) -> None:
         self._to_skip -= len(request.nodes)
         if self._to_skip >= 0:
             return

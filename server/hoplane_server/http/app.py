@@ -1,5 +1,6 @@
 """The routes."""
 
+from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 from typing import Any, NoReturn
@@ -7,27 +8,44 @@ from typing import Any, NoReturn
 from fastapi import FastAPI, Request, Response, Security
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from hoplane_client import schemas
 from hoplane_client.errors import ApiError
 from hoplane_engine import __version__
-from hoplane_server.http import predicting, writing
+from hoplane_server.http import inference, predicting, status_page, writing
 from hoplane_server.http.access import Access
 from hoplane_server.http.gate import Endpoint, Gate
 from hoplane_server.rollout import Rollouts
 from hoplane_server.service import Service
 
 _MODEL = "/v1/models/{model}"
-_OPEN_PATHS = {"/healthz", "/readyz", "/docs", "/openapi.json"}
+_OPEN_PATHS = {
+    "/healthz",
+    "/readyz",
+    "/docs",
+    "/openapi.json",
+    *inference.OPEN_PATHS,
+    *status_page.FILES,
+}
 
 
-def create_app(service: Service, rollouts: Rollouts, access: Access) -> FastAPI:
+class PlainError(BaseModel):
+    error: str
+
+
+def create_app(
+    service: Service, rollouts: Rollouts | None, access: Access, scrape: Callable[[], bytes]
+) -> FastAPI:
     """The service's models are warm already, so the app is ready as soon as it answers."""
     app = FastAPI(title="Hoplane", version=__version__, redoc_url=None)
     described: dict[str, Any] = {
         "responses": {status: {"model": schemas.ErrorBody} for status in ("4XX", "5XX")},
         "dependencies": [Security(HTTPBearer(auto_error=False))] if access.keys else [],
+    }
+    plain_errors: dict[str, Any] = {
+        "responses": {status: {"model": PlainError} for status in ("4XX", "5XX")}
     }
     endpoints = [
         Endpoint(
@@ -40,10 +58,14 @@ def create_app(service: Service, rollouts: Rollouts, access: Access) -> FastAPI:
         Endpoint(
             "PUT", _MODEL, "admin", partial(writing.roll_out, rollouts), writing.roll_out_signature
         ),
+        *inference.ENDPOINTS,
     ]
     for method, path, _, _, signature in endpoints:
         name = signature.__name__.removesuffix("_signature")
-        app.add_api_route(path, signature, methods=[method], name=name, **described)
+        options = described | (plain_errors if path.startswith("/v2") else {})
+        app.add_api_route(path, signature, methods=[method], name=name, **options)
+    app.include_router(inference.describing_routes(service), **described | plain_errors)
+    app.include_router(status_page.routes())
 
     @app.get("/v1/models", **described)
     async def list_models() -> schemas.ModelList:
@@ -54,16 +76,18 @@ def create_app(service: Service, rollouts: Rollouts, access: Access) -> FastAPI:
         return service.model(model).describe()
 
     @app.get("/healthz")
+    @app.get("/v2/health/live")
     async def live() -> dict[str, bool]:
         return {"live": True}
 
     @app.get("/readyz")
+    @app.get("/v2/health/ready")
     async def ready() -> dict[str, bool]:
         return {"ready": True}
 
     @app.get("/metrics", response_class=Response, **described)
     def metrics() -> Response:
-        return Response(service.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     app.add_exception_handler(HTTPException, _pass_to_gate)
     app.add_middleware(

@@ -4,6 +4,7 @@ import asyncio
 import re
 import secrets
 import time
+import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import count
@@ -21,6 +22,7 @@ Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 JSON: Headers = [(b"content-type", b"application/json")]
 
 _UPLOAD_SECONDS = 60
+_ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 _REQUEST_ID = re.compile(rb"[A-Za-z0-9_.:-]{1,64}")
 _PROCESS, _NUMBERS = secrets.token_hex(6).encode(), count(1)
 _uploads = Allowance(256 << 20, "bodies are arriving at once")
@@ -32,6 +34,7 @@ class Exchange:
     model = ""
     """Once it is known to be a served model's name."""
     status = 0
+    path_parameters: re.Match[str]
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.arrived = time.perf_counter()
@@ -60,6 +63,8 @@ class Exchange:
         body = _chunk(message)
         if message.get("more_body"):
             body = await self._rest(body, limit)
+        if len(body) <= limit and (coding := self.headers.get(b"content-encoding")):
+            body = _expanded(body, coding.lower(), limit)
         if len(body) > limit:
             raise too_large(limit)
         return body
@@ -100,6 +105,22 @@ class Exchange:
 
 def too_large(limit: int) -> RequestTooLarge:
     return RequestTooLarge(f"the body is over the limit of {limit:,} bytes; split the request")
+
+
+def _expanded(body: bytes, coding: bytes, limit: int) -> bytes:
+    """It stops one byte past the limit."""
+    if coding == b"identity":
+        return body
+    if coding not in (b"gzip", b"deflate"):
+        raise InvalidRequest("the Content-Encoding must be gzip or deflate")
+    stream = zlib.decompressobj(_ZLIB_OR_GZIP)
+    try:
+        expanded = stream.decompress(body, limit + 1)
+    except zlib.error as error:
+        raise InvalidRequest(f"the body cannot be decompressed: {error}") from None
+    if len(expanded) <= limit and (not stream.eof or stream.unused_data):
+        raise InvalidRequest("the body is not one whole compressed stream")
+    return expanded
 
 
 def _chunk(message: Message) -> bytes:

@@ -45,7 +45,7 @@ class Gate:
     ) -> None:
         self._app, self._service, self._access, self._open = app, service, access, open_paths
         self._endpoints = [
-            (re.compile(re.sub(r"{\w+}", "([^/]+)", endpoint.path)).fullmatch, endpoint)
+            (re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", endpoint.path)).fullmatch, endpoint)
             for endpoint in endpoints
         ]
         self._logs_all = service.config.access_log
@@ -56,11 +56,11 @@ class Gate:
             await self._app(connection, receive, send)
             return
         exchange, method = Exchange(connection, receive, send), connection["method"]
-        path, route = connection["path"].removeprefix(connection.get("root_path", "")), ""
+        path, route = connection["path"].removeprefix(connection.get("root_path", "")) or "/", ""
         try:
             for match, endpoint in self._endpoints:
                 if method == endpoint.method and (found := match(path)):
-                    route, name = endpoint.path, found[1]
+                    route, name, exchange.path_parameters = endpoint.path, found[1], found
                     exchange.model = name if name in self._service.models else ""
                     self._access.check(exchange, endpoint.scope)
                     await endpoint.handle(exchange, self._service.model(name))

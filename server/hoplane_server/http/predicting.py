@@ -4,6 +4,8 @@ import asyncio
 import math
 import re
 import time
+from array import array
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -14,6 +16,7 @@ from hoplane_client.errors import InvalidRequest
 from hoplane_client.schemas import (
     DEADLINE_HEADER,
     MAX_BODY_BYTES,
+    MAX_NODES,
     MIN_VERSION_HEADER,
     PREFER_HEADER,
     TOLERANCE_HEADER,
@@ -22,7 +25,7 @@ from hoplane_client.schemas import (
     PredictRequest,
 )
 from hoplane_engine.arrays import Array
-from hoplane_server.asking import Ask, late
+from hoplane_server.asking import Ask, Question, late
 from hoplane_server.bodies import parse
 from hoplane_server.http.exchange import JSON, Exchange, Headers
 from hoplane_server.http.gate import ONLY_DESCRIBES
@@ -40,16 +43,29 @@ ASKING_HEADERS = _TOLERANCE, _VARIANT, _MIN_VERSION, _DEADLINE, _PREFER = [
 ]
 
 _MILLISECONDS = re.compile(rb"[0-9]{1,12}(\.[0-9]{0,20})?")
+_NUMBERS_ALONE = re.compile(rb'{ ?"nodes": ?(\[[0-9, ]++]) ?}')
+_WORTH_AN_ARRAY = 64
 _VALUES_A_TURN = 50_000
 
 
 async def predict(exchange: Exchange, model: Model) -> None:
     ask = read_ask(exchange)
-    request = parse(PredictRequest, await exchange.body(MAX_BODY_BYTES))
+    request = _read_question(await exchange.body(MAX_BODY_BYTES))
     answer = await model.predict(request, ask)
     for output in set(request.outputs):
         answer[output] = await encode_gently(answer[output])
     await conclude(exchange, model, len(request.nodes), orjson.dumps(answer))
+
+
+def _read_question(body: bytes) -> Question:
+    """Most requests are a list of numbers and no more. Checking those by pattern is quicker."""
+    if found := _NUMBERS_ALONE.fullmatch(body):
+        with suppress(ValueError, OverflowError, TypeError):
+            if len(nodes := orjson.loads(found[1])) <= MAX_NODES:
+                is_long = len(nodes) > _WORTH_AN_ARRAY
+                return Question(np.frombuffer(array("q", nodes), np.int64) if is_long else nodes)
+    request = parse(PredictRequest, body)
+    return Question(request.nodes, request.outputs, request.new_nodes, request.new_edges)
 
 
 def read_ask(exchange: Exchange) -> Ask:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Header
 
-from hoplane_client.errors import InvalidRequest
+from hoplane_client.errors import Forbidden, InvalidRequest
 from hoplane_client.schemas import (
     KEY_HEADER,
     MAX_BODY_BYTES,
@@ -50,7 +50,9 @@ async def feedback(exchange: Exchange, model: Model) -> None:
     await exchange.respond(result.model_dump_json().encode())
 
 
-async def roll_out(rollouts: Rollouts, exchange: Exchange, model: Model) -> None:
+async def roll_out(rollouts: Rollouts | None, exchange: Exchange, model: Model) -> None:
+    if not rollouts:
+        raise Forbidden("this would reach one replica alone; deploy again with the new bundle")
     request = parse(RolloutRequest, await exchange.body(MAX_BODY_BYTES))
     result = await asyncio.to_thread(rollouts.roll, model.name, request.bundle)
     await exchange.respond(result.model_dump_json().encode())
