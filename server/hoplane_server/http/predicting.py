@@ -62,8 +62,8 @@ def _read_question(body: bytes) -> Question:
     if found := _NUMBERS_ALONE.fullmatch(body):
         with suppress(ValueError, OverflowError, TypeError):
             if len(nodes := orjson.loads(found[1])) <= MAX_NODES:
-                is_long = len(nodes) > _WORTH_AN_ARRAY
-                return Question(np.frombuffer(array("q", nodes), np.int64) if is_long else nodes)
+                packed, is_long = array("q", nodes), len(nodes) > _WORTH_AN_ARRAY
+                return Question(np.frombuffer(packed, np.int64) if is_long else nodes)
     request = parse(PredictRequest, body)
     return Question(request.nodes, request.outputs, request.new_nodes, request.new_edges)
 
