@@ -1,52 +1,61 @@
-"""Two-layer GraphSAGE on DGL, sampling blocks directly with no data loader.
+"""DGL, sampling blocks directly with no data loader.
 
-python dgl_peer.py GRAPH.npz
+python dgl_peer.py GRAPH.npz ARCH
 """
 
 import sys
+from collections.abc import Callable
+from typing import NamedTuple
 
 import dgl
-import numpy as np
 import torch
-from dgl.nn import SAGEConv
-from torch import Tensor
+from dgl.nn import GATConv, GINConv, GraphConv, SAGEConv
+from torch import Tensor, nn
 
-from peer_layers import FusedSage, configurations
-from turns import FANOUT, HIDDEN, take_turns
+from peer import HEADS, Peer, mlp
+from peer_layers import FusedGat, FusedGcn, FusedGin, FusedSage
+from turns import FANOUT, take_turns
 
-Sample = tuple[Tensor, Tensor, list[dgl.DGLGraph]]
+
+class Sample(NamedTuple):
+    n_id: Tensor
+    seeds: Tensor
+    blocks: list[dgl.DGLGraph]
 
 
-class Peer:
-    def __init__(self, path: str) -> None:
-        arrays = np.load(path)
-        self.x = torch.from_numpy(arrays["x"])
-        sources, targets = torch.from_numpy(arrays["edge_index"]).long()
-        self.graph = dgl.graph((sources, targets), num_nodes=len(self.x)).formats("csc")
-        self.sampler = dgl.dataloading.NeighborSampler(FANOUT[::-1])
-        sizes = ((self.x.size(1), HIDDEN), (HIDDEN, int(arrays["y"].max()) + 1))
-        self.convs = [SAGEConv(*size, "mean").eval() for size in sizes]
-        self.fused = [
-            FusedSage(c.fc_self.weight, c.fc_neigh.weight, c.fc_self.bias) for c in self.convs
-        ]
+class DglPeer(Peer):
+    def take_edges(self, edge_index: Tensor) -> None:
+        self._graph = dgl.graph(tuple(edge_index), num_nodes=len(self.x)).formats("csc")
+        self._sampler = dgl.dataloading.NeighborSampler(FANOUT[::-1])
+
+    def layer(self, inputs: int, outputs: int, is_last: bool) -> tuple[nn.Module, Callable]:
+        if self.arch == "gin":
+            return GINConv(net := mlp(inputs)), FusedGin(net)
+        if self.arch == "gcn":
+            conv = GraphConv(inputs, outputs, "none", bias=False, allow_zero_in_degree=True)
+            return conv, FusedGcn(conv.weight.T.contiguous())
+        if self.arch == "gat":
+            width = outputs if is_last else outputs // HEADS
+            conv = GATConv(inputs, width, HEADS, allow_zero_in_degree=True, bias=False)
+            return conv, FusedGat(conv.fc.weight, conv.attn_l, conv.attn_r, not is_last)
+        conv = SAGEConv(inputs, outputs, "mean")
+        return conv, FusedSage(conv.fc_self.weight, conv.fc_neigh.weight, conv.fc_self.bias)
 
     def sample(self, seeds: Tensor) -> Sample:
-        return self.sampler.sample_blocks(self.graph, seeds)
+        return Sample(*self._sampler.sample_blocks(self._graph, seeds))
 
-    def own_layers(self, sample: Sample) -> Tensor:
-        n_id, _, (first, second) = sample
-        return self.convs[1](second, self.convs[0](first, self.x.index_select(0, n_id)).relu_())
+    def edges(self, sample: Sample, layer: int) -> tuple[Tensor, Tensor]:
+        offsets, sources, _ = sample.blocks[layer].adj_tensors("csc")
+        return sources, offsets
 
-    def fused_layers(self, sample: Sample) -> Tensor:
-        n_id, seeds, (first, second) = sample
-        offsets, sources, _ = first.adj_tensors("csc")
-        own = self.x.index_select(0, n_id[: len(offsets) - 1])
-        h = self.fused[0](self.x, own, n_id.index_select(0, sources), offsets).relu_()
-        offsets, sources, _ = second.adj_tensors("csc")
-        return self.fused[1](h, h[: len(seeds)], sources, offsets)
+    def convolve(self, sample: Sample, layer: int, rows: Tensor) -> Tensor:
+        h = self.convs[layer](sample.blocks[layer], rows)
+        if self.arch == "gat":
+            return h.mean(dim=1) if layer else h.flatten(1)
+        return h
 
 
 if __name__ == "__main__":
-    peer = Peer(sys.argv[1])
+    peer = DglPeer(*sys.argv[1:3])
     with torch.no_grad():
-        take_turns(len(peer.x), configurations(peer))
+        take_turns(len(peer.x), peer.configurations())

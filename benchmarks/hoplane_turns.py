@@ -1,4 +1,4 @@
-"""Hoplane's engine, through its public call, without reuse.
+"""Hoplane's engine, through its public call, without reuse: its widest and narrowest variants.
 
 python hoplane_turns.py BUNDLE
 """
@@ -14,6 +14,6 @@ if __name__ == "__main__":
         engine.graph.nodes.count,
         {
             variant: lambda variant=variant: lambda nodes: engine.predict(nodes, variant).logits
-            for variant in ("sage-1x-fp32", "sage-8x-fp16")
+            for variant in (engine.variants[0], engine.variants[-1])
         },
     )

@@ -50,7 +50,12 @@ def load(
 
 
 def run(shape: str) -> None:
-    peer = [workspace.installed("pyg"), workspace.HERE / "pyg_peer.py", workspace.graph(shape)]
+    peer = [
+        workspace.installed("pyg"),
+        workspace.HERE / "pyg_peer.py",
+        workspace.graph(shape),
+        "sage",
+    ]
     with ExitStack() as stack:
         ours = stack.enter_context(start_hoplane(f"bench={workspace.bundle(shape)}", "--no-reuse"))
         print(f"\nReady on the {shape} shape in {ours.start_seconds:.1f} s")

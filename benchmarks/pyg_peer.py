@@ -1,8 +1,8 @@
-"""Two-layer GraphSAGE on PyG and pyg-lib, as an expert would tune it.
+"""PyG with pyg-lib, as an expert would tune it.
 
 It calls the C++ sampler directly, and computes only the rows that each layer needs.
 
-    python pyg_peer.py GRAPH.npz [CONFIGURATION PORT]
+    python pyg_peer.py GRAPH.npz ARCH [CONFIGURATION PORT]
 """
 
 import gc
@@ -13,58 +13,62 @@ from typing import NamedTuple
 import numpy as np
 import pyg_lib
 import torch
-from torch import Tensor
-from torch_geometric.nn.models import GraphSAGE
+from torch import Tensor, nn
+from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 from torch_geometric.utils import sort_edge_index
 from torch_geometric.utils.sparse import index2ptr
 
-from peer_layers import FusedSage, configurations
-from turns import FANOUT, HIDDEN, take_turns
+from peer import HEADS, Peer, mlp
+from peer_layers import FusedGat, FusedGcn, FusedGin, FusedSage
+from turns import FANOUT, take_turns
 
 
 class Sample(NamedTuple):
     n_id: Tensor
     row: Tensor
+    col: Tensor
     offsets: Tensor
     seeds: int
-    inner: int
     last_edges: int
 
 
-class Peer:
-    def __init__(self, path: str) -> None:
-        arrays = np.load(path)
-        self.x = torch.from_numpy(arrays["x"])
-        edge_index = torch.from_numpy(arrays["edge_index"]).long()
-        self.row, col = sort_edge_index(edge_index, sort_by_row=False)
-        self.colptr = index2ptr(col, len(self.x))
-        self.convs = GraphSAGE(self.x.size(1), HIDDEN, 2, int(arrays["y"].max()) + 1).eval().convs
-        self.fused = [FusedSage(c.lin_r.weight, c.lin_l.weight, c.lin_l.bias) for c in self.convs]
+class PygPeer(Peer):
+    def take_edges(self, edge_index: Tensor) -> None:
+        self._row, col = sort_edge_index(edge_index, sort_by_row=False)
+        self._colptr = index2ptr(col, len(self.x))
+
+    def layer(self, inputs: int, outputs: int, is_last: bool) -> tuple[nn.Module, Callable]:
+        if self.arch == "gin":
+            return (conv := GINConv(mlp(inputs))), FusedGin(conv.nn)
+        if self.arch == "gcn":
+            conv = GCNConv(inputs, outputs, normalize=False, bias=False)
+            return conv, FusedGcn(conv.lin.weight)
+        if self.arch == "gat":
+            width = outputs if is_last else outputs // HEADS
+            conv = GATConv(inputs, width, HEADS, not is_last, add_self_loops=False, bias=False)
+            return conv, FusedGat(conv.lin.weight, conv.att_src, conv.att_dst, not is_last)
+        conv = SAGEConv(inputs, outputs)
+        return conv, FusedSage(conv.lin_r.weight, conv.lin_l.weight, conv.lin_l.bias)
 
     def sample(self, seeds: Tensor) -> Sample:
         row, col, n_id, _, nodes, edges = pyg_lib.sampler.neighbor_sample(
-            self.colptr, self.row, seeds, FANOUT, csc=True, return_edge_id=False
+            self._colptr, self._row, seeds, FANOUT, csc=True, return_edge_id=False
         )
-        inner = nodes[0] + nodes[1]
-        return Sample(n_id, row, index2ptr(col, inner), nodes[0], inner, edges[0])
+        return Sample(n_id, row, col, index2ptr(col, nodes[0] + nodes[1]), nodes[0], edges[0])
 
-    def own_layers(self, sample: Sample, dropout: float = 0.0) -> Tensor:
-        n_id, row, offsets, seeds, inner, last_edges = sample
-        x = self.x.index_select(0, n_id)
-        h = self.convs[0]((x, x[:inner]), _csr(offsets, row, len(x))).relu_()
-        if dropout:  # drawn by rand_like, which is faster than torch's own dropout
-            h = h * torch.rand_like(h).ge_(dropout).div_(1 - dropout)
-        return self.convs[1]((h, h[:seeds]), _csr(offsets[: seeds + 1], row[:last_edges], inner))
+    def edges(self, sample: Sample, layer: int) -> tuple[Tensor, Tensor]:
+        if layer:
+            return sample.row[: sample.last_edges], sample.offsets[: sample.seeds + 1]
+        return sample.row, sample.offsets
 
-    def fused_layers(self, sample: Sample) -> Tensor:
-        n_id, row, offsets, seeds, inner, last_edges = sample
-        own = self.x.index_select(0, n_id[:inner])
-        h = self.fused[0](self.x, own, n_id.index_select(0, row), offsets).relu_()
-        return self.fused[1](h, h[:seeds], row[:last_edges], offsets[: seeds + 1])
-
-
-def _csr(offsets: Tensor, row: Tensor, sources: int) -> Tensor:
-    return torch.sparse_csr_tensor(offsets, row, torch.ones(len(row)), (len(offsets) - 1, sources))
+    def convolve(self, sample: Sample, layer: int, rows: Tensor) -> Tensor:
+        (sources, offsets), conv = self.edges(sample, layer), self.convs[layer]
+        both = rows, rows[: len(offsets) - 1]
+        if self.arch == "gat":
+            return conv(both, torch.stack([sources, sample.col[: len(sources)]]))
+        shape = len(offsets) - 1, len(rows)
+        matrix = torch.sparse_csr_tensor(offsets, sources, torch.ones(len(sources)), shape)
+        return conv(rows if self.arch == "gcn" else both, matrix)
 
 
 def serve(logits: Callable[[np.ndarray], Tensor], port: int) -> None:
@@ -94,10 +98,10 @@ def serve(logits: Callable[[np.ndarray], Tensor], port: int) -> None:
 
 
 if __name__ == "__main__":
-    peer = Peer(sys.argv[1])
+    peer = PygPeer(*sys.argv[1:3])
     with torch.inference_mode():
-        choices = configurations(peer)
-        if len(sys.argv) > 2:
-            serve(choices[sys.argv[2]](), int(sys.argv[3]))
+        choices = peer.configurations()
+        if len(sys.argv) > 3:
+            serve(choices[sys.argv[3]](), int(sys.argv[4]))
         else:
             take_turns(len(peer.x), choices)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import admission
 import builder_bench
+import ceilings
 import crashes
 import drift_bench
 import engine_bench
@@ -22,6 +23,9 @@ from shapes import SHAPES
 
 PARTS = {
     "engine": lambda options: engine_bench.run(options.shapes),
+    "ceilings": lambda options: ceilings.run(options.shapes),
+    "gin-gcn-gat": lambda options: engine_bench.other_architectures(options.shapes),
+    "untuned": lambda options: engine_bench.untuned(options.data_root),
     "http": lambda options: http_bench.run(options.shapes[-1]),
     "reuse": lambda options: reuse_bench.run(options.shapes),
     "updates": lambda options: live_bench.updates(options.shapes[-1]),

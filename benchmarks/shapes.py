@@ -12,6 +12,8 @@ class Shape(NamedTuple):
     """Directed edges: each link counts once in each direction."""
     features: int
     classes: int
+    exponent: float = 2.5
+    """Of the degrees' power law. Near 2, a few hubs hold most edges."""
 
 
 SHAPES = {
@@ -20,15 +22,15 @@ SHAPES = {
     "reddit": Shape(232_965, 2 * 11_606_919, 602, 41),
     "yelp": Shape(716_847, 2 * 6_977_410, 300, 100),
     "products": Shape(2_449_029, 2 * 61_859_140, 100, 47),
+    "hubs": Shape(60_001, 2_000_000, 333, 13, exponent=2.05),
 }
-DEGREE_EXPONENT = 2.5
 LABELLED_A_PART = 2_048
 
 
 def generate(shape: Shape, path: Path) -> None:
     """Write a Chung-Lu graph with dense random features. Only its speed means anything."""
     rng = np.random.default_rng(0)
-    weights = rng.permutation(np.arange(10, shape.nodes + 10) ** (-1 / (DEGREE_EXPONENT - 1)))
+    weights = rng.permutation(np.arange(10, shape.nodes + 10) ** (-1 / (shape.exponent - 1)))
     ends = np.repeat(np.arange(shape.nodes), rng.multinomial(shape.edges, weights / weights.sum()))
     rng.shuffle(ends)
     low, high = np.sort(ends.reshape(2, -1), axis=0)

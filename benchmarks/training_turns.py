@@ -36,9 +36,9 @@ def hoplane(path: str, train: np.ndarray) -> Callable[[], None]:
 
 
 def pyg(path: str, train: np.ndarray) -> Callable[[], None]:
-    from pyg_peer import Peer
+    from pyg_peer import PygPeer
 
-    peer, y = Peer(path), torch.from_numpy(np.load(path)["y"])
+    peer, y = PygPeer(path, "sage"), torch.from_numpy(np.load(path)["y"])
     optimiser = torch.optim.Adam(peer.convs.parameters(), 0.005, weight_decay=5e-4, fused=True)
 
     def epoch() -> None:

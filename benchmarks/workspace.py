@@ -7,6 +7,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from shapes import SHAPES, generate
 
 HERE = Path(__file__).parent
@@ -44,22 +46,48 @@ def installed(name: str, program: str = "python") -> Path:
     return prefix / "bin" / program
 
 
-def graph(shape: str) -> Path:
-    path = WORK / f"{shape}.npz"
+def graph(name: str) -> Path:
+    """A shape, or a real graph that `keep_real_graph` has saved."""
+    path = WORK / f"{name}.npz"
     if not path.exists():
         WORK.mkdir(parents=True, exist_ok=True)
-        generate(SHAPES[shape], WORK / "partial.npz")
+        generate(SHAPES[name], WORK / "partial.npz")
         (WORK / "partial.npz").rename(path)
     return path
 
 
+def keep_real_graph(name: str, data_root: Path) -> str:
+    from hoplane_variants.data.sources import load
+
+    data = load(f"pyg:{name}", data_root)
+    WORK.mkdir(parents=True, exist_ok=True)
+    arrays = {
+        "x": data.x.astype(np.float32),
+        "edge_index": data.edge_index,
+        "y": data.required_labels.y,
+    }
+    np.savez(WORK / f"{name}.npz", **arrays)
+    return name
+
+
 @cache
-def bundle(shape: str) -> Path:
+def bundle(name: str, arch: str = "sage") -> Path:
     """Built anew on each run. One epoch is enough: speed does not depend on the weights."""
-    shutil.rmtree(WORK / shape, ignore_errors=True)
-    options = ("--out", WORK / shape, "--epochs", "1", "--prune", "1,8", "--psgnn", "none")
-    _run(sys.executable, "-m", "hoplane_cli", "build", graph(shape), *options, "--device", "cpu")
-    return WORK / shape
+    shutil.rmtree(out := WORK / f"{name}-{arch}", ignore_errors=True)
+    options = (
+        "--arch",
+        arch,
+        "--epochs",
+        "1",
+        "--prune",
+        "1,8",
+        "--psgnn",
+        "none",
+        "--device",
+        "cpu",
+    )
+    _run(sys.executable, "-m", "hoplane_cli", "build", graph(name), "--out", out, *options)
+    return out
 
 
 @cache

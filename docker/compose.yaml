@@ -4,12 +4,12 @@ name: hoplane
 x-hoplane: &hoplane
   image: hoplane
   pull_policy: never
-  build: { context: .., dockerfile: docker/Dockerfile, target: cpu }
   cap_drop: [ALL]
 
 services:
   build-demo:
     <<: *hoplane
+    build: { context: .., dockerfile: docker/Dockerfile, target: cpu }
     entrypoint: [sh, -c, "test -d /bundles/demo || hoplane demo --out /bundles/demo"]
     healthcheck: { disable: true }
     volumes: [bundles:/bundles, state:/state]

@@ -84,8 +84,9 @@ class Calls:
             body = b"%b,%b" % (as_json(nodes=part)[:-1], rest[1:])
             if len(body) > schemas.MAX_BODY_BYTES:
                 raise RequestTooLarge(f"a request may hold {schemas.MAX_BODY_BYTES:,} bytes")
+            unsaid = "exact" if first and not variant else None  # a pin alone admits any loss
             named = {
-                schemas.TOLERANCE_HEADER: None if first else tolerance,
+                schemas.TOLERANCE_HEADER: unsaid if tolerance is None else tolerance,
                 schemas.VARIANT_HEADER: variant or (first and first.variant),
                 schemas.PREFER_HEADER: prefer,
                 schemas.MIN_VERSION_HEADER: version or None,

@@ -1,12 +1,14 @@
 """Bounds from labels that arrive while serving. They hold however often they are looked at."""
 
+from functools import cached_property
+
 import numpy as np
 
 from hoplane_engine.arrays import Array
 from hoplane_engine.task import Task
 from hoplane_profiler.bounds import influence_upper_bound, looking_again, paired_upper_bound
 from hoplane_profiler.metrics import Assessment, assess_outputs, correct, is_share_of_nodes
-from hoplane_profiler.observed import Observed, repeats
+from hoplane_profiler.observed import Observed, last_of_each, repeats
 
 _RISK_DIVISOR = 5  # they add 1% to the 5% that the validation bounds may fail
 
@@ -14,7 +16,7 @@ _RISK_DIVISOR = 5  # they add 1% to the 5% that the validation bounds may fail
 class LateLabels:
     def __init__(self, task: Task, observed: Observed, restarts: int = 0) -> None:
         """`restarts` counts the earlier starts of the window; each start gets less of the risk."""
-        self._task, self.observed = task, observed
+        self._task, self.observed, self._restarts = task, observed.with_latest_labels(), restarts
         variants = observed.ran.shape[1]
         pairs = max(variants * (variants - 1), 1)
         self._comparisons = _RISK_DIVISOR * pairs * (restarts + 1) * (restarts + 2)
@@ -37,7 +39,18 @@ class LateLabels:
         return self._bounds[variant, reference]
 
     def least_loss(self, variant: int, reference: int) -> float:
-        return -self.most_loss(reference, variant)
+        """As in the alarm, the distinct nodes can show a loss that hot ones would hide."""
+        bound, rows = -self.most_loss(reference, variant), self.rows(variant, reference)
+        if len(self._once_each.observed) == len(self.observed) or not len(rows):
+            return bound
+        seen = 100 * (self._assess(reference, rows).score - self._assess(variant, rows).score)
+        return max(bound, min(-self._once_each.most_loss(reference, variant), float(seen)))
+
+    @cached_property
+    def _once_each(self) -> "LateLabels":
+        return LateLabels(
+            self._task, self.observed[last_of_each(self.observed.keys)], self._restarts
+        )
 
     def _bound(self, variant: int, reference: int) -> float:
         rows, worth = self.rows(variant, reference), self.worth(variant, reference)

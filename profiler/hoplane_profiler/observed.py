@@ -1,7 +1,7 @@
 """What the variants answered for some of the live traffic."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -32,10 +32,19 @@ class Observed:
     def arrays(self) -> dict[str, Array]:
         return {name: array for name, array in vars(self).items() if array is not None}
 
+    def with_latest_labels(self) -> Self:
+        _, latest, nodes = np.unique(self.keys[::-1], return_index=True, return_inverse=True)
+        return replace(self, y=None if self.y is None else self.y[::-1][latest][nodes][::-1])
+
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         columns: Sequence[Mapping[str, Array]] = [part.arrays() for part in parts]
         return cls(**{name: np.concatenate([c[name] for c in columns]) for name in columns[0]})
+
+
+def last_of_each(keys: Array) -> Array:
+    """The place of each node's last row."""
+    return np.asarray(len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1])
 
 
 def repeats(keys: Array) -> Array:

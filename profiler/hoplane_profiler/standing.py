@@ -6,11 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hoplane_profiler import disagreement
-from hoplane_profiler.disagreement import Disagreement, class_weights, least_rise
+from hoplane_profiler.disagreement import (
+    Disagreement,
+    Sample,
+    class_weights,
+    least_rise,
+    measure_sample,
+)
 from hoplane_profiler.evidence import Evidence
 from hoplane_profiler.late_labels import LateLabels
 from hoplane_profiler.metrics import is_share_of_nodes
-from hoplane_profiler.observed import Observed, repeats
+from hoplane_profiler.observed import Observed
 
 SHADOW_WINDOWS = (1_024, 8_192)
 """The short one notices a large rise soon, and the long one a small rise."""
@@ -53,7 +59,7 @@ class Judge:
         """`held_out` counts the validation and test nodes. A user's own model `is_fixed`."""
         self._evidence, self._task, self._held_out = evidence, evidence.task, held_out
         self._among, self._reference, self._is_fixed = among, reference, is_fixed
-        self._validated: dict[tuple[int, int], tuple[float, Disagreement]] = {}
+        self._validated: dict[tuple[int, int], tuple[float, Sample]] = {}
         self.verdict = Verdict(reference, {})
         self.review(None, None)
 
@@ -98,7 +104,7 @@ class Judge:
                 or labels.worth(variant, reference) >= _OUTWEIGHS * len(self._evidence.labels)
             )
             # Where validation found the two alike on every node, labels cannot say more.
-            if sources[0][0] or baseline.rates[baseline.sizes > 0].any():
+            if sources[0][0] or baseline.as_asked.rates[baseline.as_asked.sizes > 0].any():
                 late = max(labels.most_loss(variant, reference), 0.0), baseline
                 sources = [late] if is_outdated else [*sources, late]
         options = [
@@ -108,11 +114,12 @@ class Judge:
         best = min(options, key=lambda option: option.max_loss)._replace(labelled_nodes=labelled)
         if not (shadowed and windows):
             return best
-        rate = class_weights(self._task, windows[0], windows[0]) @ windows[0].rates
+        recent = windows[0].as_asked
+        rate = class_weights(self._task, recent, recent) @ recent.rates
         count = np.count_nonzero(shadowed.ran[:, variant] & shadowed.ran[:, reference])
         return best._replace(disagreement=100 * float(rate), shadowed_nodes=int(count))
 
-    def _validation(self, variant: int, reference: int) -> tuple[float, Disagreement]:
+    def _validation(self, variant: int, reference: int) -> tuple[float, Sample]:
         if (variant, reference) not in self._validated:
             evidence = self._evidence
             if is_share_of_nodes(self._task):  # it is known for more nodes than have labels
@@ -122,21 +129,24 @@ class Judge:
                 decisions = evidence.predictions[[variant, reference]]
                 ones = np.ones(len(evidence.labels))
                 baseline = disagreement.measure(self._task, decisions[0], decisions[1], ones)
-            self._validated[variant, reference] = evidence.max_loss(variant, reference), baseline
+            self._validated[variant, reference] = (
+                evidence.max_loss(variant, reference),
+                Sample(baseline, baseline),
+            )
         return self._validated[variant, reference]
 
     def _measure(
         self, observed: Observed | None, variant: int, reference: int, windows: Sequence[int]
-    ) -> list[Disagreement]:
+    ) -> list[Sample]:
         if not observed:
             return []
         rows = np.flatnonzero(observed.ran[:, variant] & observed.ran[:, reference])
         return [
-            disagreement.measure(
+            measure_sample(
                 self._task,
                 observed.decisions[latest, variant],
                 observed.decisions[latest, reference],
-                repeats(observed.keys[latest]),
+                observed.keys[latest],
             )
             for latest in (rows[-size:] for size in windows if len(rows))
         ]

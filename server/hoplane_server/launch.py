@@ -1,5 +1,6 @@
 """Starting the server: bundles are checked and timed once, then each worker loads them."""
 
+import fcntl
 import ipaddress
 import logging.config
 import os
@@ -60,6 +61,7 @@ def serve(
     options: dict[str, Any] = _OPTIONS | {"host": host, "port": port, "log_config": log_config()}
     with TemporaryDirectory(prefix="hoplane-") as temporary:
         folder = RunFolder(Path(temporary))
+        fcntl.flock(os.open(temporary, os.O_RDONLY), fcntl.LOCK_SH)  # systemd then spares it
         if workers == 1:
             app = worker.lone_app(worker.lone_service(bundles, config, progress), keys, folder)
             progress.say(f"Serving {', '.join(bundles)}")

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterable
 from functools import cache, partial
-from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, values
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from hoplane_profiler.standing import Standing
+from hoplane_server.asking import Ask
 from hoplane_server.router import Route
 
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+
+UNROUTED = "unrouted"
 
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _NODES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096)
@@ -84,9 +86,12 @@ class Metrics:
         )
         gauge("slo_threshold_seconds", "The latency objective.").set(slo_seconds)
 
-    def failed(self, model: str, route: Route | None, code: str) -> None:
+    def failed(self, model: str, ask: Ask | None, code: str) -> None:
+        route = ask.route if ask else None
         self.errors.labels(
-            model, *((route.tier, route.profile.name) if route else ("", "")), code
+            model,
+            *((route.tier, route.profile.name) if route else (UNROUTED if ask else "", "")),
+            code,
         ).inc()
         if code in _SHED_CODES:
             self.shed.labels(model, code).inc()
@@ -102,8 +107,7 @@ class ModelMetrics:
 
     def __init__(self, metrics: Metrics, model: str, variants: Iterable[str]) -> None:
         self._all, self.model = metrics, model
-        kinds: list[Any] = [metrics.requests, metrics.nodes, metrics.duration]
-        self._route = cache(lambda *route: [kind.labels(model, *route) for kind in kinds])
+        self._route = cache(partial(_route_series, metrics, model))
         self._batch = cache(
             lambda variant: (
                 metrics.batch.labels(model, variant),
@@ -156,3 +160,13 @@ class ModelMetrics:
         kinds = self._all.max_loss, self._all.rise, self._all.disagreement
         for kind, figure in zip(kinds, figures, strict=True):
             kind.labels(self.model, variant).set(figure)
+
+
+def _route_series(metrics: Metrics, *labels: str) -> tuple[Counter, Counter, Histogram]:
+    for code in ("overloaded", "deadline_exceeded"):  # or a rate would miss their first burst
+        metrics.errors.labels(*labels, code)
+    return (
+        metrics.requests.labels(*labels),
+        metrics.nodes.labels(*labels),
+        metrics.duration.labels(*labels),
+    )

@@ -65,7 +65,7 @@ class Model:
     def tick(self) -> None:
         self._routing.tick()
         self.metrics.followed(self.engine.graph.version, self._follower.staleness)
-        for variant, standing in self._routing.standings.items():
+        for variant, standing in self._routing.worst_standings.items():
             self.metrics.stands(variant, standing)
 
     def hand_over(self, successor: "Model", publish: Callable[[], None]) -> None:
@@ -129,6 +129,7 @@ class Model:
 
     async def feedback(self, request: FeedbackRequest, key: str, ask: Ask) -> FeedbackResult:
         async def in_turn(variant: str, size: int, work: Callable[[], None]) -> None:
+            self._predictor.check_time(variant, size)
             await self._predictor.run_alone(variant, size, lambda _: work(), ask)
 
         if self.engine.graph.version < ask.min_version:

@@ -129,6 +129,7 @@ class Predictor:
             _Alone(self.engine.reading, function),
             self._expected_ms(variant, size, None),
         )
+        size += int(extra_ms / _NEW_NODE_MS)  # so that many new nodes count as a large request
         return await self._batcher.submit(work, _NO_ROWS, ask, size, cost_ms + extra_ms, is_small)
 
     def compute(
@@ -156,7 +157,8 @@ class Predictor:
         if ask.prefers_accuracy:
             route = ask.route = self._most_accurate(route, ask, size, n_id)
         if size > 1:
-            self._check_work(request, route.profile.name, size)
+            self.check_time(route.profile.name, size)
+            self._check_outputs(request, route.profile.name)
         return route.profile.name
 
     def _most_accurate(self, route: Route, ask: Ask, size: int, n_id: Rows | None) -> Route:
@@ -177,7 +179,7 @@ class Predictor:
         missing = size if n_id is None else self.engine.count_missing(n_id, variant)
         return self._pace.expected_ms(variant, missing) + _KEPT_ANSWER_MS * (size - missing)
 
-    def _check_work(self, request: Question, variant: str, size: int) -> None:
+    def check_time(self, variant: str, size: int) -> None:
         """A deep model's single node may take long, and no split could help that."""
         ms = self._pace.profiled_ms(variant, size)
         if ms > MAX_WORK_MS and ms > 2 * self._pace.profiled_ms(variant, 1):
@@ -185,6 +187,8 @@ class Predictor:
                 f"{variant} would take about {ms:,.0f} ms, over the limit of {MAX_WORK_MS:,}; "
                 "split the request"
             )
+
+    def _check_outputs(self, request: Question, variant: str) -> None:
         width = sum(
             self.engine.embedding_width(variant)
             if output == "embeddings"

@@ -45,11 +45,13 @@ class Rollouts:
             wanted = {release.revision for release in (proposed, *serving) if release}
             if self._prepared and self._prepared[0] not in wanted:
                 self._discard()
+            is_current = all(self._installed.get(r.name) == r.revision for r in serving)
             if self._reported.revision != roster.revision:
-                error = self._prepare(proposed) if proposed else None
+                error = None if is_current else str(self.failure)
+                error = self._prepare(proposed) if proposed else error
                 self._reported = Status(pid=os.getpid(), revision=roster.revision, error=error)
                 self._folder.report(self._slot, self._reported)
-            return all(self._installed.get(r.name) == r.revision for r in serving)
+            return is_current
 
     def roll(self, name: str, bundle: str) -> RolloutResult:
         """Return once every worker serves `bundle`."""
@@ -73,9 +75,11 @@ class Rollouts:
             error_text = self._await_workers(revision)
             serving = roster.serving if error_text else roster.serving | {name: release}
             self._folder.announce(Roster(revision=revision + 1, serving=serving))
-            self._await_workers(revision + 1)
+            delay = self._await_workers(revision + 1)
         if error_text:
             raise InvalidBundle(f"a worker could not load it: {error_text}")
+        if delay:
+            raise Unavailable(f"a worker has yet to swap, and keeps trying: {delay}")
         return RolloutResult(
             bundle=str(path),
             bundle_id=release.latency.bundle_id,

@@ -58,12 +58,24 @@ class Routing:
         return {self.names[index]: s for index, s in self._verdicts[0].standings.items()}
 
     @property
+    def worst_standings(self) -> dict[str, Standing]:
+        """Each variant's among the build's nodes, or among all if its rise is larger there."""
+        worst = self.standings
+        for index, standing in self._verdicts[-1].standings.items():
+            if standing.rise > worst[self.names[index]].rise:
+                worst[self.names[index]] = standing
+        return worst
+
+    @property
     def promises(self) -> dict[str, Any]:
         """What changes when a variant leaves or joins a tier."""
-        router = self._routers[0]
-        tiers = {tier: router.route(tier, None, 1).admitted for tier in TIERS}
-        admitted = {tier: sorted(p.name for p in profiles) for tier, profiles in tiers.items()}
-        return {"reference": router.reference, "admitted": admitted}
+        return {
+            nodes: {
+                "reference": router.reference,
+                **{t: sorted(p.name for p in router.route(t, None, 1).admitted) for t in TIERS},
+            }
+            for nodes, router in zip(("tiers", "tiers_of_later_nodes"), self._routers, strict=False)
+        }
 
     def route(self, ask: Ask, size: int, is_built: bool) -> Route:
         router, later = self._routers[0], self._routers[-1]

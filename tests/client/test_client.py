@@ -189,3 +189,12 @@ def test_parts_are_halved_when_too_large_and_asked_again_after_a_rollout(connect
     whole = connect(model="m", transport=transport).predict([1, 2, 3, 4], tolerance=2)
     assert (whole.labels, whole.bundle_id) == ([1, 2, 3, 4], "b")
     assert [r.headers.get("X-Variant") for _, r in sent] == [None, None, "v", None, "v"]
+    assert {r.headers["X-Accuracy-Tolerance"] for _, r in sent} == {"2"}
+
+
+def test_parts_that_never_agree_end_in_an_error(connect):
+    demoted = [refusal(400, "variant_outside_tolerance") for _ in range(4)]
+    transport, sent = scripted(*(reply for second in demoted for reply in (answer(), second)))
+    with pytest.raises(sdk.Unavailable, match="every part"):
+        connect(model="m", transport=transport).predict(range(12_000))
+    assert sent[1][1].headers["X-Accuracy-Tolerance"] == "exact"

@@ -1,12 +1,14 @@
 """The alarm and the late labels, on seeded traffic."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import drift_simulation as simulation
 from drift_simulation import HEALTHY, draw, new_judge, task
 from hoplane_engine.task import Task
-from hoplane_profiler.disagreement import least_rise, measure
+from hoplane_profiler.disagreement import least_rise, measure_sample
 from hoplane_profiler.late_labels import LateLabels
 from hoplane_profiler.observed import Observed
 
@@ -44,7 +46,7 @@ def test_a_hot_node_weighs_as_traffic_but_is_one_piece_of_evidence(metric):
     lost, rest = draw(rng, 1, (1, 0)), draw(rng, 3_000, HEALTHY)
     rows = Observed.join([rest, lost[np.zeros(1_000, int)]])
     labels = LateLabels(task(metric), rows)
-    assert labels.least_loss(1, 0) < 0
+    assert labels.least_loss(1, 0) < 0.5
     assert labels.most_loss(1, 0) > 25
     assert new_judge(rng, metric).review(rows, None).standings[1].rise == 0
 
@@ -71,6 +73,23 @@ def test_labels_tighten_widen_and_change_the_reference(metric):
     assert verdict(20_000, HEALTHY, shadowed=LOSING_10)[1].standings[1].max_loss > 5
 
 
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_healthy_hot_node_hides_no_drift(metric):
+    judge = new_judge(rng := np.random.default_rng(0), metric)
+    rows = Observed.join([draw(rng, 3_000, LOSING_10), draw(rng, 1, (0, 0))[np.zeros(1_000, int)]])
+    rows = rows[rng.permutation(len(rows))]
+    assert 4 < judge.review(rows, None).standings[1].rise < 8
+    assert 4 < LateLabels(task(metric), rows).least_loss(1, 0) < 9
+
+
+def test_a_corrected_label_replaces_the_wrong_one():
+    right = draw(rng := np.random.default_rng(0), 5_000, LOSING_10)
+    wrong, judge = replace(right, y=right.decisions[:, 1]), new_judge(rng, "accuracy")
+    assert judge.review(None, LateLabels(task("accuracy"), wrong)).reference == 1
+    verdict = judge.review(None, LateLabels(task("accuracy"), Observed.join([wrong, right])))
+    assert (verdict.reference, verdict.standings[1].max_loss > 10) == (0, True)
+
+
 @pytest.mark.parametrize("multilabel", [False, True])
 def test_a_rare_class_that_is_lost_raises_the_alarm(multilabel):
     """It changes about half a percent of the answers."""
@@ -88,7 +107,7 @@ def test_a_rare_class_that_is_lost_raises_the_alarm(multilabel):
         flagged = rng.random(nodes) < 0.01
         both = flagged & (rng.random(nodes) > missed), flagged
         decisions = [np.stack([~d, d], axis=1) if multilabel else d.astype(int) for d in both]
-        return measure(fraud, *decisions, np.ones(nodes))
+        return measure_sample(fraud, *decisions, np.arange(nodes))
 
     baseline = sample(20_000, 0.05)
     assert least_rise(fraud, baseline, sample(8_192, 0.05)) == 0

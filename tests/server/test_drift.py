@@ -7,7 +7,7 @@ import httpx
 import numpy as np
 import pytest
 
-from hoplane_client import Client, InvalidLabel, UnknownNode
+from hoplane_client import Client, InvalidLabel, KeyReused, UnknownNode
 from hoplane_engine import layout
 from hoplane_server.asking import Question
 from hoplane_server.drift.sampler import ROUND_NODES, Sampler
@@ -104,7 +104,11 @@ def test_bad_feedback_is_named_and_the_latest_label_is_exported(bundle, engine, 
         features = engine.bundle.files.arrays[layout.RAW_FEATURES][0]
         client.update(upsert_nodes=[{"id": "new", "features": features}])
         client.feedback(["new", 5, "5"], [3, 1, "2"], representative=True)
+        client.feedback(["new"], [6], idempotency_key="k")
         client.feedback(["new"], [4])
+        client.feedback(["new"], [6], idempotency_key="k")
+        with pytest.raises(KeyReused):
+            client.feedback(["new"], [7], idempotency_key="k")
     assert hoplane("export", bundle, *options(store), "--out", tmp_path / "out").returncode == 0
     arrays, ids = (
         np.load(tmp_path / "out/graph.npz"),

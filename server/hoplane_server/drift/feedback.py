@@ -7,8 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 import orjson
+from xxhash import xxh3_128_hexdigest
 
-from hoplane_client.errors import InvalidLabel, InvalidRequest, Unavailable
+from hoplane_client.errors import InvalidLabel, InvalidRequest, KeyReused, Unavailable
 from hoplane_client.schemas import FeedbackRequest, FeedbackResult
 from hoplane_engine.arrays import Array
 from hoplane_engine.engine import Engine
@@ -53,8 +54,9 @@ async def take_feedback(
     labels = dict(zip(ids, map(orjson.dumps, request.labels), strict=True))
 
     def store() -> None:
-        if labels:
-            ledger.put_labels(labels)
+        digest = xxh3_128_hexdigest(request.model_dump_json().encode())
+        if ledger.put_labels(labels, key, digest) != digest:
+            raise KeyReused("this Idempotency-Key was sent before, with other labels")
         if window and observer:
             window.share(observer.observed, key)
 

@@ -63,16 +63,20 @@ class Monitor:
                 self._is_stopped.wait(10)
 
     def _step(self) -> None:
-        """Each kind of work rests in proportion to the time that it took."""
-        if (start := time.monotonic()) >= self._label_at and self._catch_up(self.labelled):
-            self._labels = self._late_labels()
+        """Each kind of work rests in proportion to the time that it took, the store's aside."""
+        if time.monotonic() >= self._label_at and self._catch_up(self.labelled):
+            start, self._labels = time.monotonic(), self._late_labels()
             self._review()
             self._label_at = start + (time.monotonic() - start) / _LABEL_TIME_SHARE
-        if (start := time.monotonic()) >= self._shadow_at:
-            is_news = bool(samples := self.sampler.drain()) and self._record(self._shadow(samples))
-            if self._catch_up(self._shadowed) or is_news:
-                self._review()
-            self._shadow_at = start + (time.monotonic() - start) / TIME_SHARE
+        if (start := time.monotonic()) < self._shadow_at:
+            return
+        rows = self._shadow(samples) if (samples := self.sampler.drain()) else None
+        computed_at, processor_time = time.monotonic(), time.thread_time()
+        is_news = bool(rows and self._record(rows))
+        if self._catch_up(self._shadowed) or is_news:
+            self._review()
+        spent = computed_at - start + time.thread_time() - processor_time
+        self._shadow_at = start + spent / TIME_SHARE
 
     def _catch_up(self, window: Window) -> bool:
         with suppress(LogUnavailableError):

@@ -84,7 +84,7 @@ class Gate:
             if isinstance(cause, ApiError)
             else ApiError("the server failed; its log has the cause")
         )
-        self._service.metrics.failed(exchange.model, exchange.route, error.code)
+        self._service.metrics.failed(exchange.model, exchange.ask, error.code)
         headers = [*JSON, *getattr(error, "headers", ())]
         if error.retry_after:
             headers.append((b"retry-after", b"%d" % math.ceil(error.retry_after)))

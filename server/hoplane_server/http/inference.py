@@ -75,7 +75,8 @@ async def infer(exchange: Exchange, model: Model) -> None:
         )
     matrices = [name for name in wanted if name in _MATRICES]
     asked = Question(nodes, matrices)
-    answer = await model.predict(asked, read_ask(exchange))
+    exchange.ask = read_ask(exchange)
+    answer = await model.predict(asked, exchange.ask)
 
     outputs, blobs = [], []
     for name, is_binary in wanted.items():

@@ -49,7 +49,7 @@ _VALUES_A_TURN = 50_000
 
 
 async def predict(exchange: Exchange, model: Model) -> None:
-    ask = read_ask(exchange)
+    ask = exchange.ask = read_ask(exchange)
     request = _read_question(await exchange.body(MAX_BODY_BYTES))
     answer = await model.predict(request, ask)
     for output in set(request.outputs):
@@ -71,7 +71,6 @@ def _read_question(body: bytes) -> Question:
 def read_ask(exchange: Exchange) -> Ask:
     exchange.refuse_conflicts(ASKING_HEADERS)
     header, ask = exchange.headers.get, Ask(departure=exchange.departure)
-    exchange.ask = ask
     if (value := header(_TOLERANCE)) is not None:
         ask.tolerance = value.decode("latin-1")
     if (value := header(_VARIANT)) is not None:

@@ -25,6 +25,7 @@ class Ledger(Protocol):
     def read(self, stream: str, after: int) -> Stretch:
         """The parts that came after the total was `after`."""
 
-    def put_labels(self, labels: Mapping[str, bytes]) -> None: ...
+    def put_labels(self, labels: Mapping[str, bytes], key: str, digest: str) -> str:
+        """Unless `key` was seen within RECEIPT_SECONDS. Return the key's first digest."""
 
     def labels(self) -> dict[str, bytes]: ...

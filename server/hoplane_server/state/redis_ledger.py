@@ -1,8 +1,10 @@
 """The ledger in Redis. A stream's entries are numbered by its total of rows."""
 
 from collections.abc import Mapping
+from itertools import chain
 
 from hoplane_server.state.ledger import FORMAT, IDLE_STREAM_SECONDS, Stretch
+from hoplane_server.state.log import RECEIPT_SECONDS
 from hoplane_server.state.redis_connection import connect, failures
 
 _ADD = f"""#!lua
@@ -18,6 +20,12 @@ redis.call('ZREMRANGEBYSCORE', keys, 0, total - keep)
 redis.call('EXPIRE', stream, {IDLE_STREAM_SECONDS})
 redis.call('EXPIRE', keys, {IDLE_STREAM_SECONDS})
 """
+_LABEL = f"""#!lua
+local first = KEYS[2] and redis.call('SET', KEYS[2], ARGV[1], 'NX', 'GET', 'EX', {RECEIPT_SECONDS})
+if first then return first end
+for index = 2, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[index], ARGV[index + 1]) end
+return ARGV[1]
+"""
 _READ = """#!lua flags=no-writes
 local entries = redis.call('XRANGE', KEYS[1], ARGV[1], '+')
 local last = entries[#entries] or redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1]
@@ -30,7 +38,7 @@ return found
 class RedisLedger:
     def __init__(self, url: str, model: str) -> None:
         self._redis, self._prefix = connect(url), f"hoplane:{{{model}}}:evidence:{FORMAT}:"
-        self._add, self._read = map(self._redis.register_script, (_ADD, _READ))
+        self._add, self._read, self._label = map(self._redis.register_script, (_ADD, _READ, _LABEL))
 
     def add(self, stream: str, part: bytes, rows: int, keep: int, key: str = "") -> None:
         name = self._prefix + stream
@@ -42,9 +50,10 @@ class RedisLedger:
             total, *parts = self._read([self._prefix + stream], [after + 1])
         return Stretch(int(total), parts)
 
-    def put_labels(self, labels: Mapping[str, bytes]) -> None:
+    def put_labels(self, labels: Mapping[str, bytes], key: str, digest: str) -> str:
+        names = [self._prefix + "labels", *([f"{self._prefix}receipt:{key}"] if key else [])]
         with failures():
-            self._redis.hset(self._prefix + "labels", mapping=labels)
+            return str(self._label(names, [digest, *chain.from_iterable(labels.items())]).decode())
 
     def labels(self) -> dict[str, bytes]:
         with failures():

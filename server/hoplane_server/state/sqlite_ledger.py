@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hoplane_server.state.ledger import FORMAT, IDLE_STREAM_SECONDS, Stretch
+from hoplane_server.state.log import RECEIPT_SECONDS
 from hoplane_server.state.sqlite_file import SqliteFile
 
-_STREAMS, _PARTS, _LABELS = (f"{name}_{FORMAT}" for name in ("streams", "parts", "labels"))
+_STREAMS, _PARTS, _LABELS, _RECEIPTS = (
+    f"{name}_{FORMAT}" for name in ("streams", "parts", "labels", "receipts")
+)
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS {_STREAMS} (stream TEXT PRIMARY KEY, total INTEGER, written REAL);
 CREATE TABLE IF NOT EXISTS {_PARTS} (
@@ -15,6 +18,8 @@ CREATE TABLE IF NOT EXISTS {_PARTS} (
     PRIMARY KEY (stream, total), UNIQUE (stream, key)
 );
 CREATE TABLE IF NOT EXISTS {_LABELS} (node TEXT PRIMARY KEY, label BLOB) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS {_RECEIPTS} (key TEXT PRIMARY KEY, digest TEXT, expires REAL);
+CREATE INDEX IF NOT EXISTS {_RECEIPTS}_by_expiry ON {_RECEIPTS} (expires);
 """
 
 
@@ -56,9 +61,18 @@ class SqliteLedger:
             )
             return Stretch(total[0] if total else 0, [part for (part,) in parts])
 
-    def put_labels(self, labels: Mapping[str, bytes]) -> None:
+    def put_labels(self, labels: Mapping[str, bytes], key: str, digest: str) -> str:
         with self._file.transaction("IMMEDIATE") as db:
+            db.execute(f"DELETE FROM {_RECEIPTS} WHERE expires < ?", (now := time.time(),))
+            for (first,) in db.execute(f"SELECT digest FROM {_RECEIPTS} WHERE key = ?", (key,)):
+                return str(first)
+            if key:
+                db.execute(
+                    f"INSERT INTO {_RECEIPTS} VALUES (?, ?, ?)",
+                    (key, digest, now + RECEIPT_SECONDS),
+                )
             db.executemany(f"REPLACE INTO {_LABELS} VALUES (?, ?)", labels.items())
+            return digest
 
     def labels(self) -> dict[str, bytes]:
         if not self._file.exists():
