@@ -10,7 +10,7 @@ import drift_simulation as simulation
 import workspace
 from hoplane_client import Client
 from hoplane_engine import Engine, layout
-from http_bench import load
+from http_bench import compared, load
 from markdown_table import print_table
 from processes import start_hoplane
 
@@ -98,14 +98,6 @@ def cost(shape: str) -> None:
                 ]
                 for _ in range(_ROUNDS)
             ]
-            without, with_it = np.mean(rates, axis=0)
-            error = np.std([b / a for a, b in rates]) / _ROUNDS**0.5
-            rows.append(
-                [
-                    *size,
-                    f"{without:,.0f}",
-                    f"{with_it:,.0f} ({with_it / without - 1:+.1%} ± {error:.1%})",
-                ]
-            )
+            rows.append([*size, *compared(rates)])
     print(f"{variant} beside the reference {report.reference}")
     print_table(["Nodes", "Connections", "Requests/s without", "With shadowing"], rows)

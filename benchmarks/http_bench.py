@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack
 
 import httpx
+import numpy as np
 
 import workspace
 from engine_bench import VARIANTS
@@ -21,6 +22,7 @@ from shapes import SHAPES
 _LOADS = ((1, 32), (1, 1), (1024, 1))  # nodes a request, connections
 _ROUNDS = 3
 _SDK_CALLS = 500
+_DEFAULTS = "the defaults, reuse warm"
 _PATH = "/v1/models/bench/predict"
 
 
@@ -40,13 +42,20 @@ def load(
         "--",
         str(SHAPES[shape].nodes),
         str(nodes),
-        variant,
+        "" if variant == _DEFAULTS else variant,
         str(SHAPES[shape].features * new),
     ]
     *figures, errors = json.loads(subprocess.check_output(command).splitlines()[-1])
     if errors:
         sys.exit(f"{errors} requests to {url} failed")
     return figures
+
+
+def compared(rates: list[list[float]]) -> tuple[str, str]:
+    """Pairs of runs, without something and with it: their means, and the change with its error."""
+    without, with_it = np.mean(rates, axis=0)
+    error = np.std([second / first for first, second in rates]) / len(rates) ** 0.5
+    return f"{without:,.0f}", f"{with_it:,.0f} ({with_it / without - 1:+.1%} ± {error:.1%})"
 
 
 def run(shape: str) -> None:
@@ -58,8 +67,12 @@ def run(shape: str) -> None:
     ]
     with ExitStack() as stack:
         ours = stack.enter_context(start_hoplane(f"bench={workspace.bundle(shape)}", "--no-reuse"))
-        print(f"\nReady on the {shape} shape in {ours.start_seconds:.1f} s")
-        urls = dict.fromkeys(VARIANTS, ours.url)
+        usual = stack.enter_context(start_hoplane(f"bench={workspace.bundle(shape)}"))
+        with Client(usual.url, model="bench") as client:
+            for size in {size for size, _ in _LOADS}:  # the tier may differ by size
+                variant = client.predict(range(size)).variant
+                client.predict(range(SHAPES[shape].nodes), variant=variant)
+        urls = dict.fromkeys(VARIANTS, ours.url) | {_DEFAULTS: usual.url}
         for threads in {1, len(os.sched_getaffinity(0))}:
             for form in ("own layers", "fused"):
                 name = f"{form}, threads {threads}"
@@ -73,8 +86,8 @@ def run(shape: str) -> None:
                 for _ in range(_ROUNDS)
             ]
             median = {name: sorted(run[name] for run in runs)[_ROUNDS // 2] for name in urls}
-            best = max(urls.keys() - VARIANTS, key=median.get)
-            for name in (best, *VARIANTS):
+            best = max(urls.keys() - {*VARIANTS, _DEFAULTS}, key=median.get)
+            for name in (best, *VARIANTS, _DEFAULTS):
                 rate, p50, p99 = median[name]
                 server = f"PyG, {name}" if name == best else name
                 ratio = rate / median[best][0]

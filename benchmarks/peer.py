@@ -72,7 +72,7 @@ class Peer(ABC):
             h = self._fused[0](self.x.index_select(0, n_id), None, sources, offsets)
         else:
             h = self._fused[0](
-                self.x, n_id[: len(offsets) - 1], n_id.index_select(0, sources), offsets
+                self.x, n_id[: offsets.shape[0] - 1], n_id.index_select(0, sources), offsets
             )
         return self._after(
             self._fused[1](self._between(h, sample), None, *self.edges(sample, 1)), sample

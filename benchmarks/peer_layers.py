@@ -6,7 +6,10 @@ sampler, so they read a row less for each node than Hoplane does.
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, leaky_relu
+from torch.nn.functional import leaky_relu
+
+_LINEAR = torch.ops.mkldnn._linear_pointwise.default._op
+_LINEAR_ONTO = torch.ops.mkldnn._linear_pointwise.binary._op
 
 
 class Packed:
@@ -15,18 +18,15 @@ class Packed:
         self._bias = None if bias is None else bias.detach()
 
     def __call__(self, rows: Tensor, then: str = "none") -> Tensor:
-        linear = torch.ops.mkldnn._linear_pointwise.default
-        return linear(rows, self._weight, self._bias, then, [], "")
+        return _LINEAR(rows, self._weight, self._bias, then, [], "")
 
     def onto(self, other: Tensor, rows: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise.binary(rows, other, self._weight, None, "add")
+        return _LINEAR_ONTO(rows, other, self._weight, None, "add")
 
 
 def _sums(table: Tensor, sources: Tensor, offsets: Tensor, weights: Tensor | None = None) -> Tensor:
     """FBGEMM has a kernel for sums alone."""
-    return embedding_bag(
-        sources, table, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
-    )
+    return torch.embedding_bag(table, sources, offsets, False, 0, False, weights, True)[0]
 
 
 class FusedSage:
@@ -36,7 +36,7 @@ class FusedSage:
     def __call__(
         self, table: Tensor, own: Tensor | None, sources: Tensor, offsets: Tensor
     ) -> Tensor:
-        mean = _sums(table, sources, offsets).div_(offsets.diff().clamp_(min=1)[:, None])
+        mean = _sums(table, sources, offsets).div_(offsets.diff().clamp_(min=1).unsqueeze_(1))
         return self._own.onto(self._neighbours(mean), _rows(table, own, offsets))
 
 
@@ -77,7 +77,7 @@ class FusedGat:
         targets = torch.repeat_interleave(offsets.diff(), output_size=len(sources))
         scores = as_source.index_select(0, sources).add_(as_target.index_select(0, targets))
         shares = leaky_relu(scores, 0.2, inplace=True).exp_().T.contiguous()
-        totals = shares.new_zeros(len(shares), len(offsets) - 1).index_add_(1, targets, shares)
+        totals = shares.new_zeros(len(shares), offsets.shape[0] - 1).index_add_(1, targets, shares)
         heads = [
             head(_sums(table, sources, offsets, share)).div_(total[:, None].clamp_(min=1e-30))
             for head, share, total in zip(self._heads, shares, totals, strict=True)
@@ -86,4 +86,4 @@ class FusedGat:
 
 
 def _rows(table: Tensor, own: Tensor | None, offsets: Tensor) -> Tensor:
-    return table[: len(offsets) - 1] if own is None else table.index_select(0, own)
+    return table[: offsets.shape[0] - 1] if own is None else table.index_select(0, own)

@@ -63,10 +63,10 @@ class PygPeer(Peer):
 
     def convolve(self, sample: Sample, layer: int, rows: Tensor) -> Tensor:
         (sources, offsets), conv = self.edges(sample, layer), self.convs[layer]
-        both = rows, rows[: len(offsets) - 1]
+        both = rows, rows[: offsets.shape[0] - 1]
         if self.arch == "gat":
             return conv(both, torch.stack([sources, sample.col[: len(sources)]]))
-        shape = len(offsets) - 1, len(rows)
+        shape = offsets.shape[0] - 1, len(rows)
         matrix = torch.sparse_csr_tensor(offsets, sources, torch.ones(len(sources)), shape)
         return conv(rows if self.arch == "gcn" else both, matrix)
 

@@ -1,4 +1,4 @@
--- wrk script. Arguments: the graph's node count, the nodes in a request, the variant, and a
+-- wrk script. Arguments: the graph's node count, the nodes in a request, the variant or "", and a
 -- feature count: above 0, each request asks for one new node with 50 neighbours.
 local bodies, turn = {}, 0
 
@@ -9,7 +9,7 @@ local function list(length, draw)
 end
 
 function init(args)
-  local headers = { ["Content-Type"] = "application/json", ["X-Variant"] = args[3] }
+  local headers = { ["Content-Type"] = "application/json", ["X-Variant"] = args[3] ~= "" and args[3] or nil }
   local size, features = tonumber(args[2]), tonumber(args[4])
   local function node() return math.random(0, tonumber(args[1]) - 1) end
   local function value() return string.format("%.6f", 4 * math.random() - 2) end

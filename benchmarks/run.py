@@ -11,6 +11,7 @@ import crashes
 import drift_bench
 import engine_bench
 import http_bench
+import interface_bench
 import live_bench
 import psgnn_bench
 import psgnn_table
@@ -27,6 +28,9 @@ PARTS = {
     "gin-gcn-gat": lambda options: engine_bench.other_architectures(options.shapes),
     "untuned": lambda options: engine_bench.untuned(options.data_root),
     "http": lambda options: http_bench.run(options.shapes[-1]),
+    "interfaces": lambda options: interface_bench.run(options.shapes[0]),
+    "start-up": lambda options: interface_bench.start_up(options.shapes[-1]),
+    "metrics": lambda options: interface_bench.metrics_cost(options.shapes[-1]),
     "reuse": lambda options: reuse_bench.run(options.shapes),
     "updates": lambda options: live_bench.updates(options.shapes[-1]),
     "new-nodes": lambda options: live_bench.new_nodes(options.shapes[-1]),

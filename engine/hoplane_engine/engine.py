@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from hoplane_engine import layout
-from hoplane_engine.arrays import Rows
+from hoplane_engine.arrays import Floats, Rows
 from hoplane_engine.backend import Backend, DeviceUse, LoadedLayer
 from hoplane_engine.bundle import Bundle, damage_in
 from hoplane_engine.devices import open_backend
@@ -30,6 +30,14 @@ from hoplane_engine.prediction import Prediction
 from hoplane_engine.reuse.budget import DEFAULT_MEGABYTES, Budget
 from hoplane_engine.reuse.memo import Memo
 from hoplane_engine.sweep import sweep
+
+
+class NotKeptError(Exception):
+    """An answer would have had to be computed."""
+
+
+def _refuse(*_: object) -> Floats:
+    raise NotKeptError
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,14 +146,20 @@ class Engine:
         embeddings: bool = False,
         patch: Patch | None = None,
         reuse: bool = True,
+        kept_only: bool = False,
     ) -> Prediction:
-        """`predict` for rows of the graph, unchecked. Hold `reading` if updates may come."""
+        """`predict` for rows of the graph, unchecked. Hold `reading` if updates may come.
+
+        With `kept_only`, it raises NotKeptError rather than compute anything.
+        """
         resident, graph = self._resident(variant), self.graph
         if resident.variant.sparsity and not graph.nodes.are_built(n_id):
             raise UnseenNodeError(f"{variant} answers only for nodes that its build saw")
         memo = resident.memo if reuse and not patch else None
         stores = memo.acquire(len(graph.nodes.keys)) if memo else ()
-        run = partial(self._placement.run, resident.variant, patch, stores)
+        run = (
+            _refuse if kept_only else partial(self._placement.run, resident.variant, patch, stores)
+        )
         try:
             if memo and stores:
                 logits, reused, fresh = memo.answer(n_id, partial(run, resident.to_logits))

@@ -1,12 +1,30 @@
 """Memory-mapped arrays, and control over how much of them this process holds."""
 
 import mmap
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
 
-from hoplane_engine.arrays import Array
+from hoplane_engine.arrays import Array, Bytes
+
+_HUGE_PAGE = 2 << 20
+
+
+def write_in_huge_pages(file: IO[bytes], pieces: Iterable[Bytes]) -> None:
+    """Linux caches a file in pages as large as its aligned writes, and later maps it in those."""
+    page = bytearray()
+    for piece in pieces:
+        first = min(-len(page) % _HUGE_PAGE, len(piece))
+        last = len(piece) - (len(piece) - first) % _HUGE_PAGE
+        page += piece[:first].data
+        if len(page) == _HUGE_PAGE:
+            file.write(page)
+            page = bytearray()
+        file.write(piece[first:last].data)
+        page += piece[last:].data
+    file.write(page)
 
 
 def map_file(file: IO[bytes]) -> mmap.mmap:

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 
-from hoplane_engine.arrays import Floats
+from hoplane_engine.arrays import Array, Floats
 from hoplane_engine.task import Calibration, Label, Task
 
 
@@ -28,11 +27,12 @@ class Prediction:
         return self.task.classes
 
     @cached_property
+    def decisions(self) -> Array:
+        return self.task.decide(self.logits, self.calibration)
+
+    @cached_property
     def labels(self) -> list[Label] | list[list[Label]]:
-        classes, decisions = self.classes, self.task.decide(self.logits, self.calibration).tolist()
-        if self.task.multilabel:
-            return [list(compress(classes, row)) for row in decisions]
-        return [classes[index] for index in decisions]
+        return self.task.decode(self.decisions)
 
     @cached_property
     def probabilities(self) -> Floats:

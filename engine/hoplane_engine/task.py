@@ -2,7 +2,8 @@
 
 import reprlib
 from functools import cached_property
-from typing import Literal, Self, TypeAlias
+from itertools import compress
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import PositiveFloat, StrictInt, StrictStr, model_validator
@@ -41,6 +42,13 @@ class Task(Record):
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {str(label): position for position, label in enumerate(self.classes)}
+
+    def decode(self, decisions: Array) -> list[Any]:
+        """The user's labels for the rows of `decide`."""
+        classes, rows = self.classes, decisions.tolist()
+        if self.multilabel:
+            return [list(compress(classes, row)) for row in rows]
+        return [classes[index] for index in rows]
 
     def encode(self, label: Label | list[Label]) -> int | Array:
         """A user's label in the form of a row of `decide`."""

@@ -1,10 +1,12 @@
 """Writing a bundle: beside its final name first, then renamed into place."""
 
 import fcntl
+import io
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -19,6 +21,7 @@ from hoplane_engine.errors import BundleError
 from hoplane_engine.graph import Adjacency
 from hoplane_engine.hash_order import build_adjacency
 from hoplane_engine.manifest import Manifest
+from hoplane_engine.mapping import write_in_huge_pages
 from hoplane_engine.plan import Weights
 
 
@@ -59,10 +62,10 @@ class BundleWriter:
     ) -> None:
         """Write an array from consecutive chunks of rows, so that it is never whole in memory."""
         header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(head := io.BytesIO(), header)
+        rows = (np.ascontiguousarray(chunk, dtype).reshape(-1).view(np.uint8) for chunk in chunks)
         with self._create(name) as file:
-            np.lib.format.write_array_header_1_0(file, header)
-            for chunk in chunks:
-                file.write(np.ascontiguousarray(chunk, dtype).data)
+            write_in_huge_pages(file, chain([np.frombuffer(head.getvalue(), np.uint8)], rows))
         self.files.load(self._staging, name)
 
     def put_weights(self, name: str, weights: Weights) -> None:

@@ -89,7 +89,7 @@ class Model:
             self._monitor.stop()
 
     async def predict(self, request: Question, ask: Ask) -> dict[str, Any]:
-        """The fields of an `Answer`, with its matrices as arrays."""
+        """The fields of an `Answer`, with its matrices as arrays and its labels as decisions."""
         if self.engine.graph.version < ask.min_version:
             await self._follower.reach(ask.min_version, ask.due)
         prediction, rows = await self._predictor.predict(request, ask)
@@ -97,7 +97,7 @@ class Model:
         if route.watched and self._monitor:
             self._monitor.sampler.offer(request, route.watched)
         answer: dict[str, Any] = {
-            "labels": prediction.labels[rows],
+            "labels": prediction.decisions[rows],
             "variant": prediction.variant,
             "reference": route.reference,
             "max_loss": route.profile.max_loss,

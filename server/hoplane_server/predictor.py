@@ -12,7 +12,7 @@ import numpy as np
 from hoplane_client import errors
 from hoplane_client.schemas import VARIANT_HEADER
 from hoplane_engine.arrays import Rows
-from hoplane_engine.engine import Engine
+from hoplane_engine.engine import Engine, NotKeptError
 from hoplane_engine.errors import (
     DeviceMemoryError,
     FeatureError,
@@ -99,6 +99,8 @@ class Predictor:
                 variant = self._route(request, ask, len(n_id), nodes.are_built(n_id), n_id)
                 cost_ms = self._pace.profiled_ms(variant, len(n_id))
                 if not (is_small := cost_ms <= INLINE_MS):
+                    if not embeddings and (kept := self._recall(variant, n_id, removals)):
+                        return kept, slice(None)
                     cost_ms = self._expected_ms(variant, len(n_id), n_id) * (1 + embeddings)
                 work = _Batch(self, engine.reading, variant, embeddings, removals)
                 return await self._batcher.submit(work, n_id, ask, len(n_id), cost_ms, is_small)
@@ -133,22 +135,44 @@ class Predictor:
         return await self._batcher.submit(work, _NO_ROWS, ask, size, cost_ms + extra_ms, is_small)
 
     def compute(
-        self, variant: str, embeddings: bool, n_id: Rows, patch: Patch | None, waited: float
+        self,
+        variant: str,
+        embeddings: bool,
+        n_id: Rows,
+        patch: Patch | None,
+        waited: float,
+        kept_only: bool = False,
     ) -> Prediction:
         start = time.perf_counter()
         try:
-            prediction = self.engine.predict_rows(n_id, variant, embeddings=embeddings, patch=patch)
+            prediction = self.engine.predict_rows(
+                n_id, variant, embeddings=embeddings, patch=patch, kept_only=kept_only
+            )
         except DeviceMemoryError as error:
             raise errors.OutOfDeviceMemory(str(error)) from None
         finally:
             self._metrics.shipped(variant, self.engine.backend.take_shipped())
-        computed_at, _, end = time.perf_counter(), prediction.labels, time.perf_counter()
+        computed_at, _, end = time.perf_counter(), prediction.decisions, time.perf_counter()
         if (computed := len(n_id) - prediction.reused) and not (embeddings or patch):
             ms = 1e3 * (computed_at - start)
             self._pace.observe(variant, computed, prediction.fresh_share, ms, end)
         stages = waited, computed_at - start, end - computed_at
         self._metrics.batched(variant, len(n_id), prediction.reused, *stages)
         return prediction
+
+    def _recall(self, variant: str, n_id: Rows, removals: int) -> Prediction | None:
+        """Answers that are all kept need no thread, however long they once took."""
+        engine = self.engine
+        if engine.count_missing(n_id, variant) or not engine.reading.acquire(blocking=False):
+            return None
+        try:
+            if removals != engine.graph.nodes.removals:
+                raise _RowsMovedError
+            return self.compute(variant, False, n_id, None, 0.0, kept_only=True)
+        except NotKeptError:  # another thread has the kept rows
+            return None
+        finally:
+            engine.reading.release()
 
     def _route(
         self, request: Question, ask: Ask, size: int, is_built: bool, n_id: Rows | None

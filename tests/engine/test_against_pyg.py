@@ -10,7 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hoplane_engine.cpu import program
+from hoplane_engine.cpu import backend, program
 from hoplane_engine.cpu.backend import CpuBackend
 from hoplane_engine.executor import execute
 from hoplane_engine.hash_order import build_adjacency
@@ -161,6 +161,19 @@ def test_the_sparse_product_gives_the_dense_ones_answer(arithmetic, monkeypatch)
         answers.append(run(network, x, edge_index, range(700), arithmetic=arithmetic))
     assert logits_agree(*answers, arithmetic)
     assert arithmetic == "bf16" or np.array_equal(*answers)
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize(("dtype", "arithmetic"), PRECISIONS)
+@pytest.mark.parametrize("width", [1, 31, 333])
+def test_skipping_zero_features_changes_no_bit(arch, dtype, arithmetic, width, monkeypatch):
+    x, edge_index = random_graph(500, width, 900)
+    x *= np.random.default_rng(0).random(x.shape) < 0.02
+    network, answers = random_network(arch, width), []
+    for share in (0, 2):
+        monkeypatch.setattr(backend, "_SKIPS_BELOW", share)
+        answers.append(run(network, x, edge_index, range(500), dtype, arithmetic))
+    assert np.array_equal(*answers)
 
 
 def test_uneven_groups_leave_no_stale_value_for_the_next_product():

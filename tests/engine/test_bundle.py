@@ -1,10 +1,14 @@
 import json
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import xxhash
+from hypothesis import given
+from hypothesis import strategies as st
 
-from hoplane_engine import Engine
+from hoplane_engine import Engine, mapping
 from hoplane_engine.bundle import Bundle
 from hoplane_engine.errors import BundleError
 from hoplane_engine.manifest import identify
@@ -73,3 +77,13 @@ def test_wrong_contents_are_refused_even_with_right_checksums(bundle_copy, name,
     reseal(bundle_copy)
     with pytest.raises(BundleError, match=cause):
         Engine.open(bundle_copy)
+
+
+@given(st.lists(st.integers(0, 40)))
+def test_writes_are_whole_pages_and_lose_no_byte(sizes):
+    content, writes = np.arange(sum(sizes)).astype(np.uint8), []
+    with patch.object(mapping, "_HUGE_PAGE", 8):
+        file = SimpleNamespace(write=lambda data: writes.append(bytes(data)))
+        mapping.write_in_huge_pages(file, np.split(content, np.cumsum(sizes, dtype=int)))
+    assert b"".join(writes) == content.tobytes()
+    assert not any(len(data) % 8 for data in writes[:-1])

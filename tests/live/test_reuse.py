@@ -8,6 +8,7 @@ import pytest
 from hoplane_engine import Engine
 from hoplane_engine.bundle import Bundle
 from hoplane_engine.cpu.backend import CpuBackend
+from hoplane_engine.engine import NotKeptError
 from hoplane_engine.errors import FeatureError
 from hoplane_engine.reuse.budget import Budget
 from hoplane_profiler import latency
@@ -97,3 +98,12 @@ def test_a_refused_update_changes_nothing(shop):
     with pytest.raises(FeatureError):
         engine.update(upsert_nodes=[{"id": "a", "features": [0] * 24}, {"id": "b", "features": []}])
     assert (engine.graph.version, engine.graph.nodes.count) == (0, 300)
+
+
+def test_kept_only_computes_nothing(shop):
+    engine, n_id = Engine.open(shop.path), np.int32([1, 2])
+    with pytest.raises(NotKeptError):
+        engine.predict_rows(n_id, "sage-1x-fp32", kept_only=True)
+    computed = engine.predict_rows(n_id, "sage-1x-fp32")
+    kept = engine.predict_rows(n_id, "sage-1x-fp32", kept_only=True)
+    assert (computed.reused, kept.reused, kept.labels) == (0, 2, computed.labels)

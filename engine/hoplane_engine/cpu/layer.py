@@ -9,7 +9,7 @@ from hoplane_engine.cpu.attention import attend
 from hoplane_engine.cpu.formats import FP32, ITEM_BYTES
 from hoplane_engine.cpu.gather import SUM, aggregate_row
 from hoplane_engine.cpu.memory import fetch_add, prefetch
-from hoplane_engine.cpu.product import PACE_BITS, ROW_STEP, multiply_panel
+from hoplane_engine.cpu.product import PACE_BITS, ROW_STEP, list_used_words, multiply_panel
 from hoplane_engine.cpu.rowwise import run_row_steps
 from hoplane_engine.cpu.sparse_product import multiply_sparse, transpose_rows
 from hoplane_engine.cpu.target import CACHE_LINE, TILE_ROWS
@@ -17,7 +17,7 @@ from hoplane_engine.jit import helper, kernel
 
 # The int64 words that start a program. Each product follows: its own words, then its panels'.
 WIDTH, TABLE_FORMAT, OPERAND, OUT_FORMAT, MODE, MEAN, PARTS, OWN_COLUMN, ATTENTION = range(9)
-TILE_STRIDE, STEPS, WIDE_FLOATS, TRANSPOSED_BYTES, HEADER_WORDS = range(9, 14)
+TILE_STRIDE, STEPS, WIDE_FLOATS, TRANSPOSED_BYTES, SKIPS_ZEROS, HEADER_WORDS = range(9, 15)
 END, OUTPUTS, RELU, ROW_STEPS, ROW_STEPS_START, RESIDUAL, SPARSE_INPUTS, DENSE_WORDS = range(8)
 START, DEPTH, FIRST_INPUT, FIRST_OUTPUT, PANEL_WORDS = range(5)
 
@@ -47,6 +47,8 @@ class _Hop(NamedTuple):
     """Room for those of one row's sources."""
     lines: Offsets
     transposed: int
+    used: Rows
+    """For each tile, how many of its words are not all zero, and then their places."""
     wide: Floats
     """Where a product waits, in fp32, for its activations and normalisations."""
 
@@ -97,7 +99,9 @@ def run_layer(
     hop = _Hop(
         program, weights, _address(table), table.strides[0], _address(others), others.strides[0],
         own, offsets, sources, edge_weights, np.empty(most, np.int64), scratch,
-        filled + group_rows * stride, np.empty((group_rows, program[WIDE_FLOATS]), np.float32),
+        filled + group_rows * stride,
+        np.empty((group_rows // TILE_ROWS, program[SKIPS_ZEROS] * stride // 4), np.int32),
+        np.empty((group_rows, program[WIDE_FLOATS]), np.float32),
     )  # fmt: skip
 
     done, result = 0, _Group(0, 0, 0, 0, 0)
@@ -129,6 +133,11 @@ def run_layer(
 @helper
 def _address(array: Array) -> int:
     return np.int64(array.ctypes.data)  # type: ignore[return-value]
+
+
+@helper
+def _listed(hop: _Hop, tile: int) -> int:
+    return _address(hop.used) + tile * hop.used.strides[0] + 4
 
 
 @helper
@@ -164,6 +173,13 @@ def _multiply_and_gather(
             out = _Group(0, rows, _address(hop.wide), FP32, hop.wide.strides[0])
         sparse_inputs, relu = program[dense + SPARSE_INPUTS], program[dense + RELU]
         transpose_rows(hop.transposed, inputs, operand, stride, rows, sparse_inputs)
+        skips, used_steps = program[SKIPS_ZEROS] and dense == HEADER_WORDS, 0
+        for tile in range(tiles if skips else 0):
+            row, depth = tile * TILE_ROWS, program[dense + DENSE_WORDS + DEPTH]
+            hop.used[tile, 0] = list_used_words(
+                _listed(hop, tile), inputs + row * stride, stride, min(rows - row, TILE_ROWS), depth
+            )
+            used_steps += hop.used[tile, 0]
         for panel in range(dense + DENSE_WORDS, end, PANEL_WORDS):
             depth, weights = (
                 program[panel + DEPTH],
@@ -175,20 +191,23 @@ def _multiply_and_gather(
             share = upcoming.start + (upcoming.stop - upcoming.start) * steps // program[STEPS]
             count = _list_lines(hop, gathered, share)
             # A dense step prefetches one line at most; the surplus goes at once.
-            surplus = count if sparse_inputs else max(count - tiles * depth, 0)
+            panel_steps = used_steps if skips else tiles * depth
+            surplus = count if sparse_inputs else max(count - panel_steps, 0)
             for line in range(surplus):
                 prefetch(hop.lines[line])
-            pace = ((count - surplus) << PACE_BITS) // (tiles * depth)
+            pace = ((count - surplus) << PACE_BITS) // max(panel_steps, 1)
+            cursor = surplus << PACE_BITS
             if sparse_inputs:
                 multiply_sparse(writes, out.form, out.stride, rows, hop.transposed, weights, relu)
             for tile in range(0 if sparse_inputs else tiles):
-                row = tile * TILE_ROWS
+                row, tile_steps = tile * TILE_ROWS, hop.used[tile, 0] if skips else depth
                 multiply_panel(
                     writes + row * out.stride, out.form, out.stride,
                     reads + row * stride, operand, stride,
-                    min(rows - row, TILE_ROWS), weights, depth, relu,
-                    _address(hop.lines), (surplus << PACE_BITS) + tile * depth * pace, pace,
+                    min(rows - row, TILE_ROWS), weights, tile_steps,
+                    _listed(hop, tile) if skips else 0, relu, _address(hop.lines), cursor, pace,
                 )  # fmt: skip
+                cursor += tile_steps * pace
             _aggregate(hop, upcoming, gathered, share)
             gathered = share
         if is_unfinished:

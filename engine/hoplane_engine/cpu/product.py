@@ -6,12 +6,24 @@ the same to the bit in any batch.
 """
 
 import numpy as np
+from llvmlite import ir
 from numba import int64, void
 from numba.core import cgutils
 
 from hoplane_engine.arrays import Array, Floats
 from hoplane_engine.cpu import formats
-from hoplane_engine.cpu.formats import BF16, FLOATS, FP32, I64, Builder, Value, cases, offset
+from hoplane_engine.cpu.formats import (
+    BF16,
+    FLOATS,
+    FP32,
+    I32,
+    I64,
+    WORDS,
+    Builder,
+    Value,
+    cases,
+    offset,
+)
 from hoplane_engine.cpu.memory import emit_prefetch
 from hoplane_engine.cpu.target import HAS_BF16_DOT, LANES, PANEL, TILE_ROWS
 from hoplane_engine.jit import intrinsic
@@ -44,7 +56,7 @@ def pack(weight: Floats, bias: Floats, operand: int) -> Floats:
     return panel
 
 
-@intrinsic(void(*[int64] * 13))
+@intrinsic(void(*[int64] * 14))
 def multiply_panel(
     builder: Builder,
     out: Value,
@@ -56,6 +68,7 @@ def multiply_panel(
     height: Value,
     panel: Value,
     depth: Value,
+    listed: Value,
     relu: Value,
     lines: Value,
     cursor: Value,
@@ -64,6 +77,7 @@ def multiply_panel(
     """out[:height, :PANEL] = tile[:height] @ panel + bias, then the ReLU if asked for.
 
     Step k also prefetches lines[(cursor + k * pace) >> PACE_BITS]. Strides are in bytes.
+    Unless `listed` is 0, step k multiplies the word of each row that the int32 listed[k] names.
     """
     totals = [[cgutils.alloca_once(builder, FLOATS) for _ in range(2)] for _ in range(TILE_ROWS)]
     floor = formats.floor(builder, relu)
@@ -71,14 +85,17 @@ def multiply_panel(
     def read_pair(address: Value) -> list[Value]:
         return [formats.load(builder, offset(builder, address, i, 4 * LANES), FP32) for i in (0, 1)]
 
-    def accumulate(rows: int, paired: bool) -> None:
+    def accumulate(rows: int, paired: bool, skips: bool) -> None:
         with cgutils.for_range(builder, depth) as step:
             line = builder.lshr(offset(builder, cursor, step.index, pace), I64(PACE_BITS))
             emit_prefetch(builder, formats.read(builder, offset(builder, lines, line, 8), I64))
-            weights = read_pair(
-                offset(builder, panel, builder.add(step.index, I64(1)), _PANEL_BYTES)
-            )
-            column = offset(builder, tile, step.index, 4)
+            place = step.index
+            if skips:
+                place = builder.zext(
+                    formats.read(builder, offset(builder, listed, place, 4), I32), I64
+                )
+            weights = read_pair(offset(builder, panel, builder.add(place, I64(1)), _PANEL_BYTES))
+            column = offset(builder, tile, place, 4)
             for row in range(rows):
                 word = formats.read(builder, offset(builder, column, row, tile_stride), formats.F32)
                 inputs = formats.splat(builder, word)
@@ -94,15 +111,51 @@ def multiply_panel(
                 formats.store(builder, address, half * LANES, form, value)
 
     is_paired = builder.zext(builder.icmp_signed("==", operand, I64(BF16)), I64)
+    is_listed = builder.zext(builder.icmp_signed("!=", listed, I64(0)), I64)
     for rows in cases(builder, height, range(ROW_STEP, TILE_ROWS + 1, ROW_STEP)):
         biases = read_pair(panel)
         for row in range(rows):
             for bias, total in zip(biases, totals[row], strict=True):
                 builder.store(bias, total)
         for paired in cases(builder, is_paired, (0, 1) if HAS_BF16_DOT else (0,)):
-            accumulate(rows, bool(paired))
+            for skips in cases(builder, is_listed, (0, 1)):
+                accumulate(rows, bool(paired), bool(skips))
         for form in cases(builder, out_format, formats.WRITABLE):
             finish(rows, form)
+
+
+@intrinsic(int64(*[int64] * 5))
+def list_used_words(
+    builder: Builder, listed: Value, tile: Value, stride: Value, height: Value, depth: Value
+) -> Value:
+    """List the places, below `depth`, at which any row's word is not zero; return how many.
+
+    The others add nothing to a sum, so leaving them out changes no answer.
+    """
+    count, used = cgutils.alloca_once_value(builder, I64(0)), cgutils.alloca_once(builder, WORDS)
+    with cgutils.for_range_slice(builder, I64(0), depth, I64(LANES)) as (first, _):
+        builder.store(WORDS(None), used)
+        with cgutils.for_range(builder, height) as row:
+            address = offset(builder, offset(builder, tile, row.index, stride), first, 4)
+            builder.store(
+                builder.or_(builder.load(used), formats.read(builder, address, WORDS)), used
+            )
+        places = builder.add(
+            formats.splat(builder, builder.trunc(first, I32)), WORDS(list(range(LANES)))
+        )
+        is_inside = builder.icmp_signed(
+            "<", places, formats.splat(builder, builder.trunc(depth, I32))
+        )
+        is_used = builder.and_(
+            builder.icmp_signed("!=", builder.load(used), WORDS(None)), is_inside
+        )
+        end = builder.inttoptr(offset(builder, listed, builder.load(count), 4), I32.as_pointer())
+        formats.call(
+            builder, f"llvm.masked.compressstore.v{LANES}i32", ir.VoidType(), places, end, is_used
+        )
+        added = builder.ctpop(builder.bitcast(is_used, ir.IntType(LANES)))
+        builder.store(builder.add(builder.load(count), builder.zext(added, I64)), count)
+    return builder.load(count)
 
 
 def _dot_pairs(builder: Builder, left: Value, right: Value, total: Value) -> Value:

@@ -43,7 +43,10 @@ def aligned_bytes(size: int) -> Bytes:
     return memory[start : start + size]
 
 
-def assemble(layer: Layer, table_format: int, operand: int, out_format: int) -> Program:
+def assemble(
+    layer: Layer, table_format: int, operand: int, out_format: int, mostly_zero: bool
+) -> Program:
+    """`mostly_zero` is said of the layer's inputs."""
     aggregate, weights = layer.aggregate, _Weights()
     weights.add(np.array([(*gains, aggregate.slope) for gains in layer.parts]))
     program = [0] * words.HEADER_WORDS
@@ -65,6 +68,8 @@ def assemble(layer: Layer, table_format: int, operand: int, out_format: int) -> 
         if is_sparse:
             product[words.SPARSE_INPUTS] = len(dense.groups) * dense.weight.shape[1]
             program[words.TRANSPOSED_BYTES] = scratch_bytes(widest)
+        elif dense is layer.dense[0] and len(dense.groups) == 1:
+            program[words.SKIPS_ZEROS] = mostly_zero
         program += product + panels
         program[words.STEPS] += sum(panels[words.DEPTH :: words.PANEL_WORDS])
         if row_steps or dense.residual:

@@ -3,8 +3,7 @@
 import asyncio
 import gzip
 import reprlib
-import struct
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from hoplane_client.errors import InvalidRequest, UnknownModel
 from hoplane_engine import __version__
 from hoplane_engine.arrays import Array
 from hoplane_engine.node_ids import ID_TEXT
-from hoplane_engine.task import Task
+from hoplane_engine.task import Label, Task
 from hoplane_server.asking import Question
 from hoplane_server.bodies import parse
 from hoplane_server.http import tensors
@@ -145,7 +144,7 @@ def describing_routes(service: Service) -> APIRouter:
     async def model_metadata(request: Request, model: str) -> dict[str, Any]:
         engine = find(request, model).engine
         task, classes = engine.task, len(engine.task.classes)
-        label = DATATYPES[_as_classes(task.classes, task).dtype.name]
+        label = DATATYPES[_as_tensor(task.classes).dtype.name]
         outputs = {
             "labels": ("BOOL", [-1, classes]) if task.multilabel else (label, [-1]),
             "probabilities": ("FP32", [-1, classes]),
@@ -188,20 +187,14 @@ def _take_as_headers(exchange: Exchange, parameters: Parameters) -> None:
 
 
 def _tensor(name: str, answer: dict[str, Any], task: Task) -> Array:
-    if name in _MATRICES:
-        return np.asarray(answer[name])
     if name == "classes":
-        return _as_classes(task.classes, task)
-    if not task.multilabel:
-        return _as_classes(answer["labels"], task)
-    given = np.zeros((len(answer["labels"]), len(task.classes)), bool)
-    column = {label: index for index, label in enumerate(task.classes)}
-    for row, labels in zip(given, answer["labels"], strict=True):
-        row[[column[label] for label in labels]] = True
-    return given
+        return _as_tensor(task.classes)
+    values: Array = answer[name]
+    return _as_tensor(task.classes)[values] if name == "labels" and not task.multilabel else values
 
 
-def _as_classes(labels: Sequence[Any], task: Task) -> Array:
-    if all(isinstance(label, int) and abs(label) < 2**63 for label in task.classes):
-        return np.frombuffer(struct.pack(f"<{len(labels)}q", *labels), np.int64)
-    return np.array(list(map(str, labels)), object)
+@lru_cache(maxsize=64)
+def _as_tensor(classes: tuple[Label, ...]) -> Array:
+    if all(isinstance(label, int) and abs(label) < 2**63 for label in classes):
+        return np.array(classes, np.int64)
+    return np.array(list(map(str, classes)), object)

@@ -52,6 +52,7 @@ async def predict(exchange: Exchange, model: Model) -> None:
     ask = exchange.ask = read_ask(exchange)
     request = _read_question(await exchange.body(MAX_BODY_BYTES))
     answer = await model.predict(request, ask)
+    answer["labels"] = model.engine.task.decode(answer["labels"])
     for output in set(request.outputs):
         answer[output] = await encode_gently(answer[output])
     await conclude(exchange, model, len(request.nodes), orjson.dumps(answer))

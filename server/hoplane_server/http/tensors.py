@@ -116,11 +116,13 @@ def _from_json(data: list[Any], dimensions: int, kind: type) -> list[Any]:
 def _texts(binary: bytes, count: int) -> list[str]:
     """Each is its length in four bytes, then UTF-8."""
     texts: list[str] = []
-    end = 0
+    end, size, length_at = 0, len(binary), _LENGTH.unpack_from
     try:
-        while end < len(binary) and len(texts) <= count:
-            start = end + _LENGTH.size
-            end = start + _LENGTH.unpack_from(binary, end)[0]
+        for _ in range(count + 1):
+            if end >= size:
+                break
+            start = end + 4
+            end = start + length_at(binary, end)[0]
             texts.append(binary[start:end].decode())
     except (struct.error, UnicodeError):
         end = -1
