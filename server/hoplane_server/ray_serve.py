@@ -6,7 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, TypeAdapter
 
 from hoplane_engine.extras import import_extra
@@ -14,6 +13,7 @@ from hoplane_engine.progress import PrintedProgress
 from hoplane_server.config import Config
 from hoplane_server.http.access import Access
 from hoplane_server.http.app import create_app
+from hoplane_server.http.gate import Gate
 from hoplane_server.keys import KEYS_VARIABLE, Key, load_keys
 from hoplane_server.logs import log_config
 from hoplane_server.naming import LaunchError, name_bundles
@@ -59,7 +59,7 @@ def build(arguments: dict[str, Any]) -> Any:
             "or keys_file, or no_auth=true"
         )
 
-    def make_app() -> FastAPI:
+    def make_app() -> Gate:
         return _replica_app(bundles, config, keys)
 
     deployment = serve.deployment(
@@ -76,7 +76,7 @@ def build(arguments: dict[str, Any]) -> Any:
     return deployment.bind()
 
 
-def _replica_app(bundles: dict[str, Path], config: Config, keys: list[Key]) -> FastAPI:
+def _replica_app(bundles: dict[str, Path], config: Config, keys: list[Key]) -> Gate:
     context = import_extra("ray.serve", "ray").get_replica_context()
     logging.config.dictConfig(log_config())
     service = lone_service(bundles, config, PrintedProgress())

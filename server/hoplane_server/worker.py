@@ -10,7 +10,6 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from fastapi import FastAPI
 from uvicorn.config import STARTUP_FAILURE
 
 from hoplane_engine.cpu.pool import available_cores
@@ -19,6 +18,7 @@ from hoplane_engine.progress import Progress
 from hoplane_server.config import Config
 from hoplane_server.http.access import Access
 from hoplane_server.http.app import create_app
+from hoplane_server.http.gate import Gate
 from hoplane_server.keys import Key
 from hoplane_server.metrics import Metrics
 from hoplane_server.rollout import Rollouts
@@ -56,7 +56,7 @@ def lone_service(bundles: dict[str, Path], config: Config, progress: Progress) -
     return service
 
 
-def lone_app(service: Service, keys: list[Key], folder: RunFolder) -> FastAPI:
+def lone_app(service: Service, keys: list[Key], folder: RunFolder) -> Gate:
     serving = {
         name: Release(name=name, path=model.engine.bundle.path, latency=model.latency)
         for name, model in service.models.items()
@@ -65,7 +65,7 @@ def lone_app(service: Service, keys: list[Key], folder: RunFolder) -> FastAPI:
     return _finish(service, Rollouts(service, folder, folder.claim_slot()), keys, folder)
 
 
-def worker_app() -> FastAPI:
+def worker_app() -> Gate:
     folder = RunFolder(Path(os.environ[FOLDER_VARIABLE]))
     plan, slot = Plan.model_validate_json((folder.path / PLAN).read_bytes()), folder.claim_slot()
     threading.Thread(target=_stop_with_parent, daemon=True).start()
@@ -84,7 +84,7 @@ def worker_app() -> FastAPI:
     return _finish(service, rollouts, plan.keys, folder)
 
 
-def _finish(service: Service, rollouts: Rollouts, keys: list[Key], folder: RunFolder) -> FastAPI:
+def _finish(service: Service, rollouts: Rollouts, keys: list[Key], folder: RunFolder) -> Gate:
     rollouts.start()
     app = create_app(
         service, rollouts, Access(keys, service.config.no_auth, folder.path), service.scrape

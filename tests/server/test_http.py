@@ -1,6 +1,7 @@
 """The routes of a real server."""
 
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -153,6 +154,14 @@ JSON = st.recursive(
 @given(st.fixed_dictionaries({"nodes": JSON}, optional={"outputs": JSON}) | JSON)
 def test_no_json_gives_a_server_error(http, body):
     assert http.post(PREDICT, content=json.dumps(body)).status_code in (200, 400)
+
+
+def test_a_bare_request_gets_its_whole_answer_before_the_close(url):
+    with socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=10) as connection:
+        connection.sendall(b"HEAD /docs HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert connection.recv(9_999).startswith(b"HTTP/1.1 200")
+        connection.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+        assert connection.makefile("rb").read().endswith(b'{"live":true}')
 
 
 def test_health_models_and_openapi(http):

@@ -37,7 +37,7 @@ class PlainError(BaseModel):
 
 def create_app(
     service: Service, rollouts: Rollouts | None, access: Access, scrape: Callable[[], bytes]
-) -> FastAPI:
+) -> Gate:
     """The service's models are warm already, so the app is ready as soon as it answers."""
     app = FastAPI(title="Hoplane", version=__version__, redoc_url=None)
     described: dict[str, Any] = {
@@ -90,10 +90,8 @@ def create_app(
         return Response(scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     app.add_exception_handler(HTTPException, _pass_to_gate)
-    app.add_middleware(
-        Gate, service=service, access=access, endpoints=endpoints, open_paths=_OPEN_PATHS
-    )
-    return app
+    app.add_exception_handler(Exception, _pass_to_gate)
+    return Gate(app, service, access, endpoints, _OPEN_PATHS)
 
 
 class _NoSuchRoute(ApiError):
@@ -105,4 +103,4 @@ class _NoSuchRoute(ApiError):
 
 
 async def _pass_to_gate(request: Request, error: Any) -> NoReturn:
-    raise _NoSuchRoute(request, error)
+    raise _NoSuchRoute(request, error) if isinstance(error, HTTPException) else error
