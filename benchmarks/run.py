@@ -18,6 +18,7 @@ import psgnn_table
 import ranking_bench
 import reuse_bench
 import service_bench
+import stages
 import workspace
 from hoplane_engine.cpu.backend import CpuBackend
 from shapes import SHAPES
@@ -25,6 +26,7 @@ from shapes import SHAPES
 PARTS = {
     "engine": lambda options: engine_bench.run(options.shapes),
     "ceilings": lambda options: ceilings.run(options.shapes),
+    "stages": lambda options: stages.run(options.shapes),
     "gin-gcn-gat": lambda options: engine_bench.other_architectures(options.shapes),
     "untuned": lambda options: engine_bench.untuned(options.data_root),
     "http": lambda options: http_bench.run(options.shapes[-1]),

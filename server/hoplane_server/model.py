@@ -25,7 +25,8 @@ from hoplane_server.bodies import parse
 from hoplane_server.drift.feedback import take_feedback
 from hoplane_server.drift.monitor import Monitor
 from hoplane_server.metrics import Metrics, ModelMetrics
-from hoplane_server.predictor import Predictor, refusals
+from hoplane_server.predictor import Predictor
+from hoplane_server.refusals import check_time, refusals
 from hoplane_server.router import Route
 from hoplane_server.routing import Routing
 from hoplane_server.state.follower import Follower
@@ -129,7 +130,7 @@ class Model:
 
     async def feedback(self, request: FeedbackRequest, key: str, ask: Ask) -> FeedbackResult:
         async def in_turn(variant: str, size: int, work: Callable[[], None]) -> None:
-            self._predictor.check_time(variant, size)
+            check_time(self._routing.pace, variant, size)
             await self._predictor.run_alone(variant, size, lambda _: work(), ask)
 
         if self.engine.graph.version < ask.min_version:

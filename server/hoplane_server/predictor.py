@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,10 +15,7 @@ from hoplane_engine.arrays import Rows
 from hoplane_engine.engine import Engine, NotKeptError
 from hoplane_engine.errors import (
     DeviceMemoryError,
-    FeatureError,
     UnknownNodeError,
-    UnseenNodeError,
-    UpdateError,
 )
 from hoplane_engine.live.lock import SharedLock
 from hoplane_engine.live.patch import Patch
@@ -28,19 +25,10 @@ from hoplane_profiler.policy import has_room
 from hoplane_server.asking import Ask, Question
 from hoplane_server.batcher import INLINE_MS, Batcher
 from hoplane_server.metrics import ModelMetrics
+from hoplane_server.refusals import MAX_WORK_MS, check_outputs, check_time, refusals
 from hoplane_server.router import Route
 from hoplane_server.routing import Routing
 
-MAX_WORK_MS = 5_000
-MAX_VALUES = 4_000_000
-
-_REFUSALS = {
-    UnknownNodeError: errors.UnknownNode,
-    FeatureError: errors.InvalidFeatures,
-    UpdateError: errors.InvalidRequest,
-    DeviceMemoryError: errors.OutOfDeviceMemory,
-    UnseenNodeError: errors.Unavailable,  # a node was replaced after the request was routed
-}
 _NEW_NODE_MS = 0.3  # to read hundreds of features by name
 _NEW_ITEMS_A_NODE = 20  # a new edge costs about as much as a sampled one
 _KEPT_ANSWER_MS = 0.0003
@@ -127,10 +115,8 @@ class Predictor:
     ) -> tuple[Any, slice]:
         """For work that can share no batch. `function` is given the seconds that it waited."""
         is_small = self._pace.profiled_ms(variant, size) + extra_ms <= INLINE_MS
-        work, cost_ms = (
-            _Alone(self.engine.reading, function),
-            self._expected_ms(variant, size, None),
-        )
+        work = _Alone(self.engine.reading, function)
+        cost_ms = self._expected_ms(variant, size, None)
         size += int(extra_ms / _NEW_NODE_MS)  # so that many new nodes count as a large request
         return await self._batcher.submit(work, _NO_ROWS, ask, size, cost_ms + extra_ms, is_small)
 
@@ -152,7 +138,9 @@ class Predictor:
             raise errors.OutOfDeviceMemory(str(error)) from None
         finally:
             self._metrics.shipped(variant, self.engine.backend.take_shipped())
-        computed_at, _, end = time.perf_counter(), prediction.decisions, time.perf_counter()
+        computed_at = time.perf_counter()
+        _ = prediction.decisions  # once for the batch, and on its thread
+        end = time.perf_counter()
         if (computed := len(n_id) - prediction.reused) and not (embeddings or patch):
             ms = 1e3 * (computed_at - start)
             self._pace.observe(variant, computed, prediction.fresh_share, ms, end)
@@ -181,16 +169,14 @@ class Predictor:
         if ask.prefers_accuracy:
             route = ask.route = self._most_accurate(route, ask, size, n_id)
         if size > 1:
-            self.check_time(route.profile.name, size)
-            self._check_outputs(request, route.profile.name)
+            check_time(self._pace, route.profile.name, size)
+            check_outputs(self.engine, route.profile.name, request)
         return route.profile.name
 
     def _most_accurate(self, route: Route, ask: Ask, size: int, n_id: Rows | None) -> Route:
         """Where none has room, the route stays with the fastest."""
-        backlog_ms, budget_ms = (
-            self._batcher.backlog_ms(size),
-            1e3 * (ask.due - time.perf_counter()),
-        )
+        backlog_ms = self._batcher.backlog_ms(size)
+        budget_ms = 1e3 * (ask.due - time.perf_counter())
         for profile in route.admitted:
             cost_ms = self._expected_ms(profile.name, size, n_id)
             if budget_ms == math.inf:
@@ -202,32 +188,3 @@ class Predictor:
     def _expected_ms(self, variant: str, size: int, n_id: Rows | None) -> float:
         missing = size if n_id is None else self.engine.count_missing(n_id, variant)
         return self._pace.expected_ms(variant, missing) + _KEPT_ANSWER_MS * (size - missing)
-
-    def check_time(self, variant: str, size: int) -> None:
-        """A deep model's single node may take long, and no split could help that."""
-        ms = self._pace.profiled_ms(variant, size)
-        if ms > MAX_WORK_MS and ms > 2 * self._pace.profiled_ms(variant, 1):
-            raise errors.RequestTooLarge(
-                f"{variant} would take about {ms:,.0f} ms, over the limit of {MAX_WORK_MS:,}; "
-                "split the request"
-            )
-
-    def _check_outputs(self, request: Question, variant: str) -> None:
-        width = sum(
-            self.engine.embedding_width(variant)
-            if output == "embeddings"
-            else len(self.engine.task.classes)
-            for output in set(request.outputs)
-        )
-        if width * len(request.nodes) > MAX_VALUES:
-            raise errors.RequestTooLarge(
-                f"the outputs would hold over {MAX_VALUES:,} numbers; split the request"
-            )
-
-
-@contextmanager
-def refusals() -> Iterator[None]:
-    try:
-        yield
-    except tuple(_REFUSALS) as error:
-        raise _REFUSALS[type(error)](str(error)) from None

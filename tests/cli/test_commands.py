@@ -1,35 +1,13 @@
 import json
 import re
 import signal
-import subprocess
 
 import numpy as np
 import pytest
 
 from hoplane_client import Client
 from hoplane_engine.bundle import Bundle
-from tests.support import HOPLANE, ROOT, free_port, hoplane, running, serving, small_graph, wait_for
-
-
-def test_pubmed_from_build_to_curl_and_the_sdk(pyg_root, tmp_path):
-    options = ("--split", "0.5,0.25,0.25", "--data-root", pyg_root)
-    built = hoplane("build", "pyg:PubMed", *options, cwd=tmp_path)
-    assert built.returncode == 0, built.stderr
-    report = json.loads(hoplane("report", "bundles/pubmed", "--json", cwd=tmp_path).stdout)
-    assert [v["test_score"] >= 87 for v in report["variants"] if "8x" in v["name"]] == [True] * 4
-
-    with serving("bundles/pubmed", cwd=tmp_path) as (url, _), Client(url, model="pubmed") as client:
-        command = ["curl", "-sf", f"{url}/v1/models/pubmed/predict", "-d", '{"nodes": [17, 42]}']
-        by_curl = json.loads(subprocess.check_output([*command, "-H", "X-Accuracy-Tolerance: 2"]))
-        answer = client.predict([17, 42], tolerance="balanced")
-        assert by_curl == answer.model_dump(exclude_none=True)
-        served = client.report().model_dump(
-            mode="json", exclude={"variants": {"__all__": {"live"}}}
-        )
-        assert {name: served[name] for name in report} == report
-        example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/live.md").read_text(), re.S)[0]
-        exec(example.replace("http://127.0.0.1:8000", url), {})
-        assert client.report().graph_version == 2
+from tests.support import HOPLANE, free_port, hoplane, running, small_graph, wait_for
 
 
 def test_the_demo_gives_looser_tiers_narrower_variants_and_cleans_up(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hoplane_engine.cpu import backend, program
+from hoplane_engine.cpu import program
 from hoplane_engine.cpu.backend import CpuBackend
 from hoplane_engine.executor import execute
 from hoplane_engine.hash_order import build_adjacency
@@ -170,8 +170,9 @@ def test_skipping_zero_features_changes_no_bit(arch, dtype, arithmetic, width, m
     x, edge_index = random_graph(500, width, 900)
     x *= np.random.default_rng(0).random(x.shape) < 0.02
     network, answers = random_network(arch, width), []
+    monkeypatch.setattr(program, "SPARSE_BELOW", dict.fromkeys(program.SPARSE_BELOW, 0))
     for share in (0, 2):
-        monkeypatch.setattr(backend, "_SKIPS_BELOW", share)
+        monkeypatch.setattr(program, "SKIPS_BELOW", share)
         answers.append(run(network, x, edge_index, range(500), dtype, arithmetic))
     assert np.array_equal(*answers)
 

@@ -9,7 +9,7 @@ import pytest
 from hoplane_client import RequestTooLarge
 from hoplane_engine.bundle import Bundle
 from hoplane_profiler.latency import Latency
-from hoplane_server import predictor
+from hoplane_server import refusals
 from hoplane_server.asking import Ask, Question
 from hoplane_server.config import Config
 from hoplane_server.metrics import Metrics
@@ -45,7 +45,7 @@ def test_too_much_work_or_output_is_refused_before_it_starts(service, bundle, mo
     model = install(service, bundle, ms_a_node=10)
     with pytest.raises(RequestTooLarge, match="about 10,000 ms"):
         asyncio.run(ask(model, range(1_000), variant="sage-1x-fp32"))
-    monkeypatch.setattr(predictor, "MAX_VALUES", 700)
+    monkeypatch.setattr(refusals, "MAX_VALUES", 700)
     with pytest.raises(RequestTooLarge, match="700 numbers"):
         asyncio.run(ask(model, range(10), ["embeddings", "logits"], variant="sage-8x-fp16"))
 

@@ -26,7 +26,7 @@ _TABLE_FORMATS = {np.dtype(np.float32): formats.FP32, np.dtype(np.float16): form
 _COST_A_HELPER = 10_000  # steps of the product; less is finished before a thread wakes
 # Large groups read the weights less often; small ones let the threads finish together.
 _GROUPS_A_THREAD = 16
-_SKIPS_BELOW, _SAMPLED_ROWS = 0.2, 64  # with fewer non-zero features, a tile has columns of zeros
+_SAMPLED_ROWS = 64
 _UNWEIGHTED = np.empty(0, np.float32)
 _NO_ROWS = np.empty((0, 1), np.uint8)
 
@@ -69,10 +69,10 @@ class CpuBackend(HostSampler):
         operand = formats.FP32 if exact else formats.BF16_OPERAND
         hidden = [formats.FP32 if exact or layer.adds_on else formats.BF16 for layer in layers[1:]]
         sample = table[:: len(table) // _SAMPLED_ROWS + 1, : layers[0].width]
-        mostly_zero = bool(np.count_nonzero(sample) < _SKIPS_BELOW * sample.size)
+        density = float(np.count_nonzero(sample) / sample.size)
         inputs, outputs = [_TABLE_FORMATS[table.dtype], *hidden], [*hidden, formats.FP32]
         return [
-            assemble(layer, reads, operand, writes, layer is layers[0] and mostly_zero)
+            assemble(layer, reads, operand, writes, density if layer is layers[0] else 1)
             for layer, reads, writes in zip(layers, inputs, outputs, strict=True)
         ]
 

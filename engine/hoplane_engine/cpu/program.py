@@ -21,6 +21,9 @@ _WEIGHTS_A_STEP = 8  # of the sparse product, in the time of one step of the den
 _WEIGHTS_AN_OUTPUT = 8  # what it spends on an output besides
 SPARSE_BELOW = {FP32: 0.16, BF16: 0.08, BF16_IN_FP32: 0.16}
 """By operand, the share of non-zero weights under which the sparse product measures faster."""
+SKIPS_BELOW = 0.2
+"""With a smaller share of non-zero features, a tile has enough columns of zeros to skip."""
+_ROWS_UNDER_A_TILE = 4 * TILE_ROWS
 _MODES = {"max": MAXIMUM, "gcn": WEIGHTED, "attention": WEIGHTED}
 
 
@@ -44,9 +47,9 @@ def aligned_bytes(size: int) -> Bytes:
 
 
 def assemble(
-    layer: Layer, table_format: int, operand: int, out_format: int, mostly_zero: bool
+    layer: Layer, table_format: int, operand: int, out_format: int, density: float
 ) -> Program:
-    """`mostly_zero` is said of the layer's inputs."""
+    """`density` is the share of the layer's inputs that are not zero."""
     aggregate, weights = layer.aggregate, _Weights()
     weights.add(np.array([(*gains, aggregate.slope) for gains in layer.parts]))
     program = [0] * words.HEADER_WORDS
@@ -56,7 +59,9 @@ def assemble(
     for dense in layer.dense:
         relu = [step.name for step in dense.then] == ["relu"]
         sparse_cost = np.count_nonzero(dense.weight) + _WEIGHTS_AN_OUTPUT * len(dense.bias)
-        is_sparse = bool(sparse_cost < SPARSE_BELOW[operand] * dense.weight.size)
+        skips = density < SKIPS_BELOW and dense is layer.dense[0] and len(dense.groups) == 1
+        used_columns = 1 - (1 - density) ** _ROWS_UNDER_A_TILE if skips else 1
+        is_sparse = bool(sparse_cost < SPARSE_BELOW[operand] * dense.weight.size * used_columns)
         row_steps, panels = [] if relu else dense.then, _panels(dense, is_sparse, operand, weights)
         product = [0] * words.DENSE_WORDS
         product[words.END] = len(program) + len(product) + len(panels)
@@ -68,8 +73,8 @@ def assemble(
         if is_sparse:
             product[words.SPARSE_INPUTS] = len(dense.groups) * dense.weight.shape[1]
             program[words.TRANSPOSED_BYTES] = scratch_bytes(widest)
-        elif dense is layer.dense[0] and len(dense.groups) == 1:
-            program[words.SKIPS_ZEROS] = mostly_zero
+        elif skips:
+            program[words.SKIPS_ZEROS] = True
         program += product + panels
         program[words.STEPS] += sum(panels[words.DEPTH :: words.PANEL_WORDS])
         if row_steps or dense.residual:

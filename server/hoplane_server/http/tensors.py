@@ -21,7 +21,7 @@ DATATYPES = {"int64": "INT64", "float32": "FP32", "bool": "BOOL", "object": "BYT
 _LENGTH = struct.Struct("<I")
 
 
-class Input(BaseModel):
+class Tensor(BaseModel):
     name: StrictStr
     shape: Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(max_length=8, fail_fast=True)]
     datatype: StrictStr
@@ -40,7 +40,7 @@ class InferRequest(BaseModel):
     id: StrictStr | None = None
     parameters: Parameters | None = None
     inputs: Annotated[
-        list[Input],
+        list[Tensor],
         Field(
             fail_fast=True,
             examples=[[{"name": "nodes", "shape": [2], "datatype": "INT64", "data": [17, 42]}]],
@@ -49,19 +49,15 @@ class InferRequest(BaseModel):
     outputs: Annotated[list[WantedOutput], Field(fail_fast=True)] | None = None
 
 
-class Output(Input):
-    pass
-
-
 class InferResponse(BaseModel):
     model_name: str
     model_version: str
     id: str | None = None
     parameters: Parameters
-    outputs: list[Output]
+    outputs: list[Tensor]
 
 
-def read_nodes(inputs: list[Input], binary: bytes) -> Nodes:
+def read_nodes(inputs: list[Tensor], binary: bytes) -> Nodes:
     if [tensor.name for tensor in inputs] != ["nodes"]:
         raise InvalidRequest("send exactly one input, named 'nodes'")
     (tensor,) = inputs
