@@ -58,7 +58,29 @@ def pack(weight: Floats, bias: Floats, operand: int) -> Floats:
 
 @intrinsic(void(*[int64] * 14))
 def multiply_panel(
+    builder: Builder, out: Value, out_format: Value, out_stride: Value,
+    tile: Value, operand: Value, tile_stride: Value, height: Value,
+    panel: Value, depth: Value, listed: Value, relu: Value,
+    lines: Value, cursor: Value, pace: Value,
+) -> None:  # fmt: skip
+    """Each form of `_multiply` is a function of its own: together they run short of registers."""
+    arguments = [out, out_format, out_stride, tile, operand, tile_stride, height]
+    arguments += [panel, depth, listed, relu, lines, cursor, pace]
+    signature = ir.FunctionType(ir.VoidType(), [I64] * len(arguments))
+    for skips in cases(
+        builder, builder.zext(builder.icmp_signed("!=", listed, I64(0)), I64), (0, 1)
+    ):
+        function = ir.Function(builder.module, signature, builder.module.get_unique_name("panel"))
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        _multiply(own := ir.IRBuilder(function.append_basic_block()), bool(skips), *function.args)
+        own.ret_void()
+        builder.call(function, arguments)
+
+
+def _multiply(
     builder: Builder,
+    skips: bool,
     out: Value,
     out_format: Value,
     out_stride: Value,
@@ -77,7 +99,7 @@ def multiply_panel(
     """out[:height, :PANEL] = tile[:height] @ panel + bias, then the ReLU if asked for.
 
     Step k also prefetches lines[(cursor + k * pace) >> PACE_BITS]. Strides are in bytes.
-    Unless `listed` is 0, step k multiplies the word of each row that the int32 listed[k] names.
+    If it `skips`, step k multiplies the word of each row that the int32 listed[k] names.
     """
     totals = [[cgutils.alloca_once(builder, FLOATS) for _ in range(2)] for _ in range(TILE_ROWS)]
     floor = formats.floor(builder, relu)
@@ -85,7 +107,7 @@ def multiply_panel(
     def read_pair(address: Value) -> list[Value]:
         return [formats.load(builder, offset(builder, address, i, 4 * LANES), FP32) for i in (0, 1)]
 
-    def accumulate(rows: int, paired: bool, skips: bool) -> None:
+    def accumulate(rows: int, paired: bool) -> None:
         with cgutils.for_range(builder, depth) as step:
             line = builder.lshr(offset(builder, cursor, step.index, pace), I64(PACE_BITS))
             emit_prefetch(builder, formats.read(builder, offset(builder, lines, line, 8), I64))
@@ -111,15 +133,13 @@ def multiply_panel(
                 formats.store(builder, address, half * LANES, form, value)
 
     is_paired = builder.zext(builder.icmp_signed("==", operand, I64(BF16)), I64)
-    is_listed = builder.zext(builder.icmp_signed("!=", listed, I64(0)), I64)
     for rows in cases(builder, height, range(ROW_STEP, TILE_ROWS + 1, ROW_STEP)):
         biases = read_pair(panel)
         for row in range(rows):
             for bias, total in zip(biases, totals[row], strict=True):
                 builder.store(bias, total)
         for paired in cases(builder, is_paired, (0, 1) if HAS_BF16_DOT else (0,)):
-            for skips in cases(builder, is_listed, (0, 1)):
-                accumulate(rows, bool(paired), bool(skips))
+            accumulate(rows, bool(paired))
         for form in cases(builder, out_format, formats.WRITABLE):
             finish(rows, form)
 
