@@ -1,16 +1,14 @@
 """Opening a bundle: every file is checked before anything reads it."""
 
 import json
-import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tokenize import TokenError
-from typing import Self, cast
+from typing import Self
 
-import numpy as np
 import safetensors.numpy
 import xxhash
 from pydantic import ValidationError
@@ -20,7 +18,7 @@ from hoplane_engine.arrays import Array
 from hoplane_engine.errors import BundleError
 from hoplane_engine.graph import Adjacency, GraphView
 from hoplane_engine.manifest import FORMAT_VERSION, Manifest, Variant, identify
-from hoplane_engine.mapping import prefer_huge_pages, release
+from hoplane_engine.mapping import array_in, map_file, release
 from hoplane_engine.plan import Weights
 from hoplane_engine.scaling import Scaling
 
@@ -40,12 +38,11 @@ class Files:
             self.weights[name] = safetensors.numpy.load(content)
             self.checksums[name] = xxhash.xxh3_128_hexdigest(content)
             return
-        array = np.lib.format.open_memmap(folder / name, mode="r")
-        mapping = cast(mmap.mmap, array.base)
-        prefer_huge_pages(mapping)
-        self.arrays[name] = np.asarray(array)
+        with (folder / name).open("rb") as file:
+            mapping = map_file(file)
+        self.arrays[name] = array_in(mapping)
         self.checksums[name] = xxhash.xxh3_128_hexdigest(mapping)
-        release(array)
+        release(self.arrays[name])
 
 
 @dataclass(frozen=True)

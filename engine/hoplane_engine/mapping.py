@@ -1,5 +1,6 @@
 """Memory-mapped arrays, and control over how much of them this process holds."""
 
+import math
 import mmap
 from collections.abc import Iterable
 from contextlib import suppress
@@ -31,6 +32,17 @@ def map_file(file: IO[bytes]) -> mmap.mmap:
     mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     prefer_huge_pages(mapping)
     return mapping
+
+
+def array_in(mapping: mmap.mmap) -> Array:
+    """The array of a mapped .npy file.
+
+    numpy's own loader reads the header first, and Linux then reads the rest in small pages.
+    """
+    np.lib.format.read_magic(mapping)
+    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(mapping)
+    items = np.frombuffer(mapping, dtype, math.prod(shape), mapping.tell())
+    return items.reshape(shape, order="F" if is_fortran else "C")
 
 
 def prefer_huge_pages(mapping: mmap.mmap) -> None:
