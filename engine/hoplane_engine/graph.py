@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from hoplane_engine.arrays import Array, Offsets, Rows, read_only
-from hoplane_engine.lists import count_others, first_of
+from hoplane_engine.lists import count_others, first_of, look_up
 
 MAX_NODES = 2**31 - 2
 NO_NODE = MAX_NODES + 1
@@ -62,7 +62,7 @@ class Adjacency:
         return first_of(*self.lists, nodes, MAX_NODES if fanout is None else fanout)
 
     def degrees_of(self, nodes: Rows) -> Rows:
-        return self._degrees.take(nodes)
+        return look_up(self._degrees, nodes)
 
     @cached_property
     def _degrees(self) -> Rows:

@@ -1,7 +1,7 @@
 """How kernels are compiled and cached."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
@@ -21,17 +21,24 @@ _SOURCE_DIGEST = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile on first use: serial, without the GIL and without bounds checks."""
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", forceinline=False, _nrt=True)(function)
     with suppress(RuntimeError):  # no folder is writable: compile in every process
         dispatcher.enable_caching()
     return cast(Callable[P, R], dispatcher)
 
 
-def helper(function: Callable[P, R]) -> Callable[P, R]:
+def helper(function: Callable[P, R], fastmath: Iterable[str] = ()) -> Callable[P, R]:
     """Compile a function that only kernels call. It counts no references, so cannot allocate."""
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    compiled = numba.njit(error_model="numpy", forceinline=True, _nrt=False, **wrappers)
+    compiled = numba.njit(
+        error_model="numpy", forceinline=True, _nrt=False, fastmath=set(fastmath), **wrappers
+    )
     return cast(Callable[P, R], compiled(function))
+
+
+def summing_helper(function: Callable[P, R]) -> Callable[P, R]:
+    """A helper whose sums may be split among a vector's lanes."""
+    return helper(function, {"reassoc"})
 
 
 def intrinsic(signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -6,7 +6,7 @@ Node v's list is [starts[v]:stops[v]] of `base` followed by `moved`. A node past
 import numpy as np
 
 from hoplane_engine.arrays import Array, Offsets, Rows
-from hoplane_engine.cpu.memory import prefetch
+from hoplane_engine.cpu.memory import address_of, copy_words, prefetch
 from hoplane_engine.jit import helper, kernel
 
 _AHEAD = 24
@@ -25,35 +25,42 @@ def first_of(
     starts: Offsets, stops: Offsets, base: Rows, moved: Rows, nodes: Rows, fanout: int
 ) -> tuple[Offsets, Rows]:
     """Return each node's first `fanout` neighbours, as CSR offsets and sources."""
-    offsets = np.empty(len(nodes) + 1, np.int64)
-    firsts = np.zeros(len(nodes), np.int64)
+    offsets = np.empty(2 * len(nodes) + 1, np.int64)
+    offsets, addresses = offsets[: len(nodes) + 1], offsets[len(nodes) + 1 :]
     offsets[0] = total = 0
     for i in range(len(nodes)):
-        node = np.uint32(nodes[i])
+        prefetch(address_of(starts) + 8 * nodes[min(i + _AHEAD, len(nodes) - 1)])
+        node, first = np.uint32(nodes[i]), 0
         if node < len(starts):
-            firsts[i] = starts[node]
-            total += min(stops[node] - firsts[i], fanout)
-        offsets[i + 1] = total
+            first = starts[node]
+            total += min(stops[node] - first, fanout)
+        origin = address_of(base) if first < len(base) else address_of(moved) - 4 * len(base)
+        offsets[i + 1], addresses[i] = total, origin + 4 * first
     sources = np.empty(total, np.int32)
     for i in range(-_AHEAD, len(nodes)):
-        if i + _AHEAD < len(nodes):
-            first = firsts[i + _AHEAD]
-            upcoming = np.int64(base.ctypes.data) + 4 * first
-            if first >= len(base):
-                upcoming = np.int64(moved.ctypes.data) + 4 * (first - len(base))
-            prefetch(upcoming)
-            prefetch(upcoming + 4 * (offsets[i + _AHEAD + 1] - offsets[i + _AHEAD] - 1))
-        if i >= 0 and firsts[i] < len(base):
-            copy_run(base, firsts[i], sources, offsets[i], offsets[i + 1])
-        elif i >= 0:
-            copy_run(moved, firsts[i] - len(base), sources, offsets[i], offsets[i + 1])
+        ahead = i + _AHEAD
+        if ahead < len(nodes):
+            prefetch(addresses[ahead])
+            prefetch(addresses[ahead] + 4 * (offsets[ahead + 1] - offsets[ahead] - 1))
+        if i >= 0:
+            copy_words(
+                address_of(sources) + 4 * offsets[i], addresses[i], offsets[i + 1] - offsets[i]
+            )
     return offsets, sources
 
 
 @helper
 def copy_run(origin: Rows, first: int, out: Rows, start: int, stop: int) -> None:
-    for k in range(stop - start):
-        out[np.uint64(start + k)] = origin[np.uint64(first + k)]
+    copy_words(address_of(out) + 4 * start, address_of(origin) + 4 * first, stop - start)
+
+
+@kernel
+def look_up(values: Rows, nodes: Rows) -> Rows:
+    """The last value stands for any past it. numpy's `take` would first widen `nodes`."""
+    found = np.empty(len(nodes), np.int32)
+    for i in range(len(nodes)):
+        found[i] = values[np.uint64(min(nodes[i], len(values) - 1))]
+    return found
 
 
 @kernel

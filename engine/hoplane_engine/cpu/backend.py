@@ -2,7 +2,6 @@
 
 import platform
 import threading
-import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ from numba import config
 from hoplane_engine.arrays import Array, Bytes, Floats
 from hoplane_engine.backend import Block
 from hoplane_engine.cpu import formats, target
-from hoplane_engine.cpu.layer import PROGRESS_WORDS, run_layer
+from hoplane_engine.cpu.layer import run_layer
 from hoplane_engine.cpu.placement import HostPlacement
 from hoplane_engine.cpu.pool import Helpers, available_cores
 from hoplane_engine.cpu.program import Program, aligned_bytes, assemble
@@ -23,9 +22,6 @@ from hoplane_engine.manifest import Variant
 from hoplane_engine.plan import Arithmetic
 
 _TABLE_FORMATS = {np.dtype(np.float32): formats.FP32, np.dtype(np.float16): formats.FP16}
-_COST_A_HELPER = 10_000  # steps of the product; less is finished before a thread wakes
-# Large groups read the weights less often; small ones let the threads finish together.
-_GROUPS_A_THREAD = 16
 _SAMPLED_ROWS = 64
 _UNWEIGHTED = np.empty(0, np.float32)
 _NO_ROWS = np.empty((0, 1), np.uint8)
@@ -87,19 +83,14 @@ class CpuBackend(HostSampler):
     ) -> Bytes:
         rows = len(block.own)
         out = self._workspace.output(rows, layer.out_stride)
-        progress = np.zeros(PROGRESS_WORDS, np.int64)
         table = inputs.view(np.uint8)
         table.setflags(write=False)  # one type, so one compilation, for tables and hidden rows
-        tables = table, _NO_ROWS if others is None else others.view(np.uint8)
-        edge_weights = block.weights if layer.sampling.loops else _UNWEIGHTED
-        job = (layer.words, layer.weights, *tables, *block[:3], edge_weights, out, progress)
-        tiles = rows // target.TILE_ROWS
-        share = tiles // (_GROUPS_A_THREAD * self._threads)
-        group_rows = min(target.TILE_ROWS * (1 + share), target.MAX_GROUP_ROWS)
-        if wanted := tiles * layer.tile_cost // _COST_A_HELPER:
-            self._helpers.offer(wanted, run_layer, *job, group_rows, False)
-        while not run_layer(*job, group_rows, True):
-            time.sleep(0)  # a helper lost its core with rows in hand: give it ours
+        self._helpers.run(
+            rows * layer.tile_cost // target.TILE_ROWS, run_layer, layer.words, layer.weights,
+            table, _NO_ROWS if others is None else others.view(np.uint8),
+            block.own, block.offsets, block.sources,
+            block.weights if layer.sampling.loops else _UNWEIGHTED, out,
+        )  # fmt: skip
         return out
 
     def spill(self, layer: Program, rows: Bytes) -> Bytes:

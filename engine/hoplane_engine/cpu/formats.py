@@ -47,6 +47,12 @@ def splat(builder: Builder, scalar: Value) -> Value:
     return builder.shuffle_vector(builder.insert_element(empty, scalar, I32(0)), empty, WORDS(None))
 
 
+def first_lanes(builder: Builder, count: Value) -> Value:
+    """A mask. `count` is below 2**31."""
+    limit = splat(builder, builder.trunc(count, I32))
+    return builder.icmp_signed("<", WORDS(list(range(LANES))), limit)
+
+
 def multiply_add(builder: Builder, left: Value, right: Value, total: Value) -> Value:
     return call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, left, right, total)
 

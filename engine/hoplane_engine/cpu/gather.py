@@ -115,7 +115,4 @@ def _over_columns(
         with cgutils.for_range_slice(builder, I64(0), whole, stride) as (column, _):
             emit(known, column, _VECTORS_A_PASS, None)
         with cgutils.for_range_slice(builder, whole, width, I64(LANES)) as (column, _):
-            left = splat(builder, builder.trunc(builder.sub(width, column), I32))
-            emit(
-                known, column, 1, builder.icmp_signed("<", formats.WORDS(list(range(LANES))), left)
-            )
+            emit(known, column, 1, formats.first_lanes(builder, builder.sub(width, column)))

@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hoplane_engine.arrays import Array, Bytes, Floats, Offsets, Rows
+from hoplane_engine.arrays import Bytes, Floats, Offsets, Rows
 from hoplane_engine.cpu.attention import attend
 from hoplane_engine.cpu.formats import FP32, ITEM_BYTES
 from hoplane_engine.cpu.gather import SUM, aggregate_row
-from hoplane_engine.cpu.memory import fetch_add, prefetch
+from hoplane_engine.cpu.memory import address_of, atomic_load, fetch_add, prefetch
+from hoplane_engine.cpu.pool import share
 from hoplane_engine.cpu.product import PACE_BITS, ROW_STEP, list_used_words, multiply_panel
 from hoplane_engine.cpu.rowwise import run_row_steps
 from hoplane_engine.cpu.sparse_product import multiply_sparse, transpose_rows
-from hoplane_engine.cpu.target import CACHE_LINE, TILE_ROWS
+from hoplane_engine.cpu.target import CACHE_LINE, MAX_GROUP_ROWS, TILE_ROWS
 from hoplane_engine.jit import helper, kernel
 
 # The int64 words that start a program. Each product follows: its own words, then its panels'.
@@ -24,11 +25,7 @@ START, DEPTH, FIRST_INPUT, FIRST_OUTPUT, PANEL_WORDS = range(5)
 # The weights start with these for each part of the aggregate.
 OWN_WEIGHT, REDUCTION_WEIGHT, SLOPE, PART_FLOATS = range(4)
 
-# The words that threads share, a cache line apart.
-CLAIMED, FINISHED, PROGRESS_WORDS = 0, 8, 16
-
 _MAX_LINES = 4096  # more would be evicted before their use
-_SPINS = 20_000
 
 
 class _Hop(NamedTuple):
@@ -45,7 +42,10 @@ class _Hop(NamedTuple):
     """One for each edge or, with attention, room for one row's."""
     addresses: Offsets
     """Room for those of one row's sources."""
-    lines: Offsets
+    reads: Offsets
+    """Room for the addresses of the rows to prefetch."""
+    row_span: int
+    """The bytes of a row that are read, in whole cache lines."""
     transposed: int
     used: Rows
     """For each tile, how many of its words are not all zero, and then their places."""
@@ -65,6 +65,8 @@ class _Group(NamedTuple):
 
 @kernel
 def run_layer(
+    board: int,
+    seats: int,
     program: Offsets,
     weights: Floats,
     table: Bytes,
@@ -74,41 +76,49 @@ def run_layer(
     sources: Rows,
     edge_weights: Floats,
     out: Bytes,
-    progress: Offsets,
-    group_rows: int,
-    wait: bool,
-) -> bool:
-    """Claim `group_rows` rows at a time, a multiple of TILE_ROWS, until none is left.
+) -> None:
+    """Row i of `out` comes from table[own[i]] and table[sources[offsets[i]:offsets[i + 1]]].
 
-    Row i of `out` comes from table[own[i]] and table[sources[offsets[i]:offsets[i + 1]]].
-    A negative number r stands for others[~r].
-    `out` needs room for whole tiles and panels. With `wait`, spin briefly for the other
-    threads, and return whether every row is finished.
+    A negative number r stands for others[~r]. `out` needs room for whole tiles and panels.
     """
+    most = 1
+    for row in range(len(own)):
+        most = max(most, offsets[row + 1] - offsets[row])
+    claimed = np.zeros(1, np.int64)
+    job = program, weights, table, others, own, offsets, sources, edge_weights, out
+    share(board, seats, _compute_rows, (*job, claimed, seats + 1, most))
+
+
+@kernel
+def _compute_rows(
+    program: Offsets, weights: Floats, table: Bytes, others: Bytes,
+    own: Rows, offsets: Offsets, sources: Rows, edge_weights: Floats, out: Bytes,
+    claimed: Offsets, threads: int, most_sources: int,
+) -> None:  # fmt: skip
     rows, operand, stride = len(own), program[OPERAND], program[TILE_STRIDE]
-    claimed, finished = _address(progress) + 8 * CLAIMED, _address(progress) + 8 * FINISHED
+    group_rows = _group_rows(rows, rows, threads)
     scratch_bytes = CACHE_LINE + 3 * group_rows * stride + program[TRANSPOSED_BYTES]
     scratch = np.empty(_MAX_LINES + scratch_bytes // 8, np.int64)
-    spare = (_address(scratch) + 8 * _MAX_LINES + CACHE_LINE) & -CACHE_LINE
+    spare = (address_of(scratch) + 8 * _MAX_LINES + CACHE_LINE) & -CACHE_LINE
     filling, filled = spare + group_rows * stride, spare + 2 * group_rows * stride
-    most = 1
-    for row in range(rows):
-        most = max(most, offsets[row + 1] - offsets[row])
     if program[ATTENTION]:
-        edge_weights = np.empty(most, np.float32)
+        edge_weights = np.empty(most_sources, np.float32)
+    row_span = (program[WIDTH] * ITEM_BYTES[program[TABLE_FORMAT]] + CACHE_LINE - 1) & -CACHE_LINE
     hop = _Hop(
-        program, weights, _address(table), table.strides[0], _address(others), others.strides[0],
-        own, offsets, sources, edge_weights, np.empty(most, np.int64), scratch,
+        program, weights, address_of(table), table.strides[0],
+        address_of(others), others.strides[0],
+        own, offsets, sources, edge_weights, np.empty(most_sources, np.int64), scratch, row_span,
         filled + group_rows * stride,
-        np.empty((group_rows // TILE_ROWS, program[SKIPS_ZEROS] * stride // 4), np.int32),
+        np.empty((MAX_GROUP_ROWS // TILE_ROWS, program[SKIPS_ZEROS] * stride // 4), np.int32),
         np.empty((group_rows, program[WIDE_FLOATS]), np.float32),
     )  # fmt: skip
 
-    done, result = 0, _Group(0, 0, 0, 0, 0)
+    result = _Group(0, 0, 0, 0, 0)
     while True:
-        start = min(fetch_add(claimed, group_rows), rows)
-        stop = min(start + group_rows, rows)
-        target = _address(out) + start * out.strides[0]
+        wanted = _group_rows(rows, rows - atomic_load(address_of(claimed)), threads)
+        start = min(fetch_add(address_of(claimed), wanted), rows)
+        stop = min(start + wanted, rows)
+        target = address_of(out) + start * out.strides[0]
         next_result = _Group(start, stop, target, program[OUT_FORMAT], out.strides[0])
         upcoming = _Group(start, stop, filling, operand, stride)
         if len(program) == HEADER_WORDS:
@@ -117,27 +127,21 @@ def run_layer(
             _gather(hop, upcoming)
         else:
             _multiply_and_gather(hop, filled, spare, result, upcoming)
-        done += result.stop - result.start
         result, filling, filled = next_result, filled, filling
         if start == stop:
             break
 
-    total = fetch_add(finished, done) + done
-    for _ in range(_SPINS if wait else 0):
-        if total == rows:
-            break
-        total = fetch_add(finished, 0)
-    return bool(total == rows)
-
 
 @helper
-def _address(array: Array) -> int:
-    return np.int64(array.ctypes.data)  # type: ignore[return-value]
+def _group_rows(rows: int, left: int, threads: int) -> int:
+    """Large groups read the weights less often; small last ones let the threads end together."""
+    least = min(ROW_STEP * (1 + max(rows - 1, 0) // (ROW_STEP * threads)), TILE_ROWS)
+    return max(least, min(left // (4 * threads * TILE_ROWS) * TILE_ROWS, MAX_GROUP_ROWS))
 
 
 @helper
 def _listed(hop: _Hop, tile: int) -> int:
-    return _address(hop.used) + tile * hop.used.strides[0] + 4
+    return address_of(hop.used) + tile * hop.used.strides[0] + 4
 
 
 @helper
@@ -149,8 +153,7 @@ def _locate(hop: _Hop, row: int) -> int:
 def _gather(hop: _Hop, group: _Group) -> None:
     for start in range(group.start, group.stop, TILE_ROWS):
         stop = min(start + TILE_ROWS, group.stop)
-        for line in range(_list_lines(hop, start, stop)):
-            prefetch(hop.lines[line])
+        _prefetch_reads(hop, _list_reads(hop, start, stop))
         _aggregate(hop, group, start, stop)
 
 
@@ -163,6 +166,7 @@ def _multiply_and_gather(
     operand, stride, rows = program[OPERAND], program[TILE_STRIDE], result.stop - result.start
     rows += rows % ROW_STEP
     tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
+    row_lines = hop.row_span // CACHE_LINE
     steps, gathered, dense = 0, upcoming.start, HEADER_WORDS
     while dense < len(program):
         end = program[dense + END]
@@ -170,7 +174,7 @@ def _multiply_and_gather(
         out = final = result if end == len(program) else passed_on
         is_unfinished = program[dense + ROW_STEPS] | program[dense + RESIDUAL]
         if is_unfinished:
-            out = _Group(0, rows, _address(hop.wide), FP32, hop.wide.strides[0])
+            out = _Group(0, rows, address_of(hop.wide), FP32, hop.wide.strides[0])
         sparse_inputs, relu = program[dense + SPARSE_INPUTS], program[dense + RELU]
         transpose_rows(hop.transposed, inputs, operand, stride, rows, sparse_inputs)
         skips, used_steps = program[SKIPS_ZEROS] and dense == HEADER_WORDS, 0
@@ -183,20 +187,19 @@ def _multiply_and_gather(
         for panel in range(dense + DENSE_WORDS, end, PANEL_WORDS):
             depth, weights = (
                 program[panel + DEPTH],
-                _address(hop.weights) + 4 * program[panel + START],
+                address_of(hop.weights) + 4 * program[panel + START],
             )
             reads = inputs + program[panel + FIRST_INPUT] * ITEM_BYTES[operand]
             writes = out.address + program[panel + FIRST_OUTPUT] * ITEM_BYTES[out.form]
             steps += depth
-            share = upcoming.start + (upcoming.stop - upcoming.start) * steps // program[STEPS]
-            count = _list_lines(hop, gathered, share)
+            due = upcoming.start + (upcoming.stop - upcoming.start) * steps // program[STEPS]
+            count = _list_reads(hop, gathered, due)
             # A dense step prefetches one line at most; the surplus goes at once.
             panel_steps = used_steps if skips else tiles * depth
-            surplus = count if sparse_inputs else max(count - panel_steps, 0)
-            for line in range(surplus):
-                prefetch(hop.lines[line])
+            surplus = count if sparse_inputs else max(count - panel_steps // row_lines, 0)
+            _prefetch_reads(hop, surplus)
             pace = ((count - surplus) << PACE_BITS) // max(panel_steps, 1)
-            cursor = surplus << PACE_BITS
+            cursor = surplus << PACE_BITS if pace else 0
             if sparse_inputs:
                 multiply_sparse(writes, out.form, out.stride, rows, hop.transposed, weights, relu)
             for tile in range(0 if sparse_inputs else tiles):
@@ -205,11 +208,12 @@ def _multiply_and_gather(
                     writes + row * out.stride, out.form, out.stride,
                     reads + row * stride, operand, stride,
                     min(rows - row, TILE_ROWS), weights, tile_steps,
-                    _listed(hop, tile) if skips else 0, relu, _address(hop.lines), cursor, pace,
+                    _listed(hop, tile) if skips else 0, relu,
+                    address_of(hop.reads), hop.row_span, cursor, pace,
                 )  # fmt: skip
                 cursor += tile_steps * pace
-            _aggregate(hop, upcoming, gathered, share)
-            gathered = share
+            _aggregate(hop, upcoming, gathered, due)
+            gathered = due
         if is_unfinished:
             _finish_rows(hop, dense, rows, final)
         inputs, spare, dense = spare, inputs, end
@@ -224,29 +228,28 @@ def _finish_rows(hop: _Hop, dense: int, rows: int, out: _Group) -> None:
         hop.addresses[0] = _locate(hop, hop.own[min(out.start + row, out.stop - 1)])
         aggregate_row(
             out.address + row * out.stride, out.form, FP32, width,
-            _address(hop.wide) + row * hop.wide.strides[0], _address(hop.addresses),
+            address_of(hop.wide) + row * hop.wide.strides[0], address_of(hop.addresses),
             hop.program[dense + RESIDUAL], SUM, 0, 1.0, 1.0,
         )  # fmt: skip
 
 
 @helper
-def _list_lines(hop: _Hop, start: int, stop: int) -> int:
-    """List the cache lines that rows start:stop will read, and return how many."""
-    used_bytes = hop.program[WIDTH] * ITEM_BYTES[hop.program[TABLE_FORMAT]]
-    hop.lines[0], count = hop.table, 0
-    first_edge = hop.offsets[start]
-    for edge in range(first_edge - (stop - start), hop.offsets[stop]):
-        is_own = edge < first_edge
-        row = hop.own[stop + edge - first_edge] if is_own else hop.sources[np.uint64(edge)]
-        first = _locate(hop, row)
-        line = first & -CACHE_LINE
-        while line < first + used_bytes:
-            if count == _MAX_LINES:
-                return count
-            hop.lines[np.uint64(count)] = line
-            count += 1
-            line += CACHE_LINE
-    return count
+def _list_reads(hop: _Hop, start: int, stop: int) -> int:
+    """List the addresses of the rows that rows start:stop will read, and return how many."""
+    hop.reads[0], first_edge = hop.table, hop.offsets[start]
+    owns, edges = stop - start, hop.offsets[stop] - first_edge
+    count = min(owns + edges, _MAX_LINES * CACHE_LINE // hop.row_span)
+    for k in range(count):
+        row = hop.own[start + k] if k < owns else hop.sources[np.uint64(first_edge + k - owns)]
+        hop.reads[np.uint64(k)] = _locate(hop, row)
+    return int(count)
+
+
+@helper
+def _prefetch_reads(hop: _Hop, count: int) -> None:
+    for first in hop.reads[:count]:
+        for line in range(first, first + hop.row_span, CACHE_LINE):
+            prefetch(line)
 
 
 @helper
@@ -265,18 +268,18 @@ def _aggregate(hop: _Hop, group: _Group, start: int, stop: int) -> None:
         for k in range(degree):
             hop.addresses[np.uint64(k)] = _locate(hop, hop.sources[np.uint64(first + k)])
         for part in range(program[PARTS]):
-            weights, gains = _address(hop.edge_weights) + 4 * first, part * PART_FLOATS
+            weights, gains = address_of(hop.edge_weights) + 4 * first, part * PART_FLOATS
             if program[ATTENTION]:
-                weights = _address(hop.edge_weights)
+                weights = address_of(hop.edge_weights)
                 scale = attend(
                     hop.edge_weights, hop.addresses[:degree], form, width,
-                    _address(hop.weights) + 4 * (program[ATTENTION] + 2 * width * part),
+                    address_of(hop.weights) + 4 * (program[ATTENTION] + 2 * width * part),
                     hop.weights[gains + SLOPE],
                 )  # fmt: skip
             gain = hop.weights[gains + REDUCTION_WEIGHT]
             aggregate_row(
                 address + part * width * ITEM_BYTES[group.form], group.form,
-                form, width, own, _address(hop.addresses), degree if gain else 0,
+                form, width, own, address_of(hop.addresses), degree if gain else 0,
                 program[MODE], weights,
                 hop.weights[gains + OWN_WEIGHT], gain * scale,
             )  # fmt: skip

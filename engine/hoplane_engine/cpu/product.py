@@ -31,7 +31,7 @@ from hoplane_engine.jit import intrinsic
 ROW_STEP = 2
 """A tile's height is rounded up to a multiple of this."""
 _PANEL_BYTES = 4 * PANEL
-PACE_BITS = 16
+PACE_BITS = 32
 
 
 def operand_bits(weight: Floats, operand: int) -> Array:
@@ -56,16 +56,16 @@ def pack(weight: Floats, bias: Floats, operand: int) -> Floats:
     return panel
 
 
-@intrinsic(void(*[int64] * 14))
+@intrinsic(void(*[int64] * 15))
 def multiply_panel(
     builder: Builder, out: Value, out_format: Value, out_stride: Value,
     tile: Value, operand: Value, tile_stride: Value, height: Value,
     panel: Value, depth: Value, listed: Value, relu: Value,
-    lines: Value, cursor: Value, pace: Value,
+    upcoming: Value, row_bytes: Value, cursor: Value, pace: Value,
 ) -> None:  # fmt: skip
     """Each form of `_multiply` is a function of its own: together they run short of registers."""
     arguments = [out, out_format, out_stride, tile, operand, tile_stride, height]
-    arguments += [panel, depth, listed, relu, lines, cursor, pace]
+    arguments += [panel, depth, listed, relu, upcoming, row_bytes, cursor, pace]
     signature = ir.FunctionType(ir.VoidType(), [I64] * len(arguments))
     for skips in cases(
         builder, builder.zext(builder.icmp_signed("!=", listed, I64(0)), I64), (0, 1)
@@ -92,13 +92,15 @@ def _multiply(
     depth: Value,
     listed: Value,
     relu: Value,
-    lines: Value,
+    upcoming: Value,
+    row_bytes: Value,
     cursor: Value,
     pace: Value,
 ) -> None:
     """out[:height, :PANEL] = tile[:height] @ panel + bias, then the ReLU if asked for.
 
-    Step k also prefetches lines[(cursor + k * pace) >> PACE_BITS]. Strides are in bytes.
+    Step k also prefetches from the rows whose addresses are at `upcoming`: cursor + k * pace,
+    with PACE_BITS after its point, is a row and a place in it. Strides are in bytes.
     If it `skips`, step k multiplies the word of each row that the int32 listed[k] names.
     """
     totals = [[cgutils.alloca_once(builder, FLOATS) for _ in range(2)] for _ in range(TILE_ROWS)]
@@ -107,10 +109,16 @@ def _multiply(
     def read_pair(address: Value) -> list[Value]:
         return [formats.load(builder, offset(builder, address, i, 4 * LANES), FP32) for i in (0, 1)]
 
+    def prefetch(position: Value) -> None:
+        row = builder.lshr(position, I64(PACE_BITS))
+        fraction = builder.and_(position, I64(2**PACE_BITS - 1))
+        start = formats.read(builder, offset(builder, upcoming, row, 8), I64)
+        inside = builder.lshr(builder.mul(fraction, row_bytes), I64(PACE_BITS))
+        emit_prefetch(builder, builder.add(start, inside))
+
     def accumulate(rows: int, paired: bool) -> None:
         with cgutils.for_range(builder, depth) as step:
-            line = builder.lshr(offset(builder, cursor, step.index, pace), I64(PACE_BITS))
-            emit_prefetch(builder, formats.read(builder, offset(builder, lines, line, 8), I64))
+            prefetch(offset(builder, cursor, step.index, pace))
             place = step.index
             if skips:
                 place = builder.zext(
@@ -163,9 +171,7 @@ def list_used_words(
         places = builder.add(
             formats.splat(builder, builder.trunc(first, I32)), WORDS(list(range(LANES)))
         )
-        is_inside = builder.icmp_signed(
-            "<", places, formats.splat(builder, builder.trunc(depth, I32))
-        )
+        is_inside = formats.first_lanes(builder, builder.sub(depth, first))
         is_used = builder.and_(
             builder.icmp_signed("!=", builder.load(used), WORDS(None)), is_inside
         )

@@ -6,12 +6,15 @@ import numpy as np
 
 from hoplane_engine.arrays import Floats, Offsets, Rows
 from hoplane_engine.backend import Block
+from hoplane_engine.cpu.memory import address_of, prefetch
 from hoplane_engine.graph import Edges
 from hoplane_engine.jit import kernel
+from hoplane_engine.lists import copy_run
 from hoplane_engine.plan import Sampling
 
 UNSEEN = -1
 
+_AHEAD = 24
 _NONE_KEPT = np.empty(0, np.int32)
 
 
@@ -35,7 +38,7 @@ class HostSampler:
             positions.by_node = np.full(num_nodes + num_nodes // 8, UNSEEN, np.int32)
         kept = _NONE_KEPT if kept is None else kept
         frontier, own = renumber(block.own, block.sources, positions.by_node, kept)
-        return Block(own, *block[1:]), frontier
+        return Block(own, block.offsets, block.sources, block.weights), frontier
 
 
 def with_loops(block: Block, edges: Edges) -> Block:
@@ -50,12 +53,15 @@ def _add_loops(own: Rows, offsets: Offsets, sources: Rows) -> tuple[Offsets, Row
     looped = np.empty(len(own) + len(sources), np.int32)
     count = 0
     for i in range(len(own)):
-        looped[count] = own[i]
+        node, first, last = own[i], offsets[i], offsets[i + 1]
+        looped[count] = node
         count += 1
-        for edge in range(offsets[i], offsets[i + 1]):
-            looped[np.uint64(count)] = sources[np.uint64(edge)]
-            count += sources[np.uint64(edge)] != own[i]
-        ends[i + 1] = count
+        for edge in range(first, last):
+            if sources[np.uint64(edge)] == node:
+                copy_run(sources, first, looped, count, count + edge - first)
+                count, first = count + edge - first, edge + 1
+        copy_run(sources, first, looped, count, count + last - first)
+        ends[i + 1] = count = count + last - first
     return ends, looped[:count]
 
 
@@ -86,6 +92,8 @@ def renumber(own: Rows, sources: Rows, position: Rows, kept: Rows) -> tuple[Rows
     count = 0
     for i in range(len(own) + len(sources)):
         node = own[i] if i < len(own) else sources[np.uint64(i - len(own))]
+        if i + _AHEAD < len(own) + len(sources) and len(sources):
+            prefetch(address_of(position) + 4 * sources[np.uint64(max(i + _AHEAD - len(own), 0))])
         place = kept[np.uint32(node)] if len(kept) else node
         if place >= 0:
             # Written without a branch: whether a node is new cannot be predicted.

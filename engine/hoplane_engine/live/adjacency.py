@@ -38,7 +38,7 @@ class LiveAdjacency:
         if self._degrees is None:
             everyone = np.arange(self.num_nodes + 1, dtype=np.int32)
             self._degrees = lists.count_others(*self._lists, everyone)
-        return self._degrees.take(nodes, mode="clip")
+        return lists.look_up(self._degrees, nodes)
 
     def are_among_first(self, sources: Rows, targets: Rows, fanout: int) -> Array:
         return lists.are_among_first(*self._lists, sources, targets, fanout)
