@@ -7,7 +7,8 @@ from typing import get_args
 import numpy as np
 
 from hoplane_engine.arrays import Floats
-from hoplane_engine.jit import helper
+from hoplane_engine.cpu.exponentials import ONE, exp, expm1, normal_cdf, tanh
+from hoplane_engine.jit import helper, summing_helper
 from hoplane_engine.layers import RowStep
 from hoplane_engine.plan import Activation, Normalisation
 
@@ -28,34 +29,50 @@ def pack_row_steps(steps: Sequence[RowStep], width: int) -> Floats:
 @helper
 def run_row_steps(row: Floats, packed: Floats, count: int) -> None:
     width = len(row)
-    for start in range(0, count * (2 + 2 * width), 2 + 2 * width):
-        code, parameter = int(packed[start]), packed[start + 1]
+    for step in range(count):
+        record = packed[step * (2 + 2 * width) :]
+        code, parameter = int(record[0]), record[1]
         if code < _AFFINE:
-            for i in range(width):
-                row[i] = _activate(code, row[i], parameter)
-            continue
-        mean, squares, factor = 0.0, 0.0, 1.0
-        for i in range(width if code == _LAYER else 0):
-            mean += row[i] / width
-        for i in range(width if code != _AFFINE else 0):
-            squares += (row[i] - mean) ** 2
-        if code == _LAYER:
-            factor = 1 / math.sqrt(squares / width + parameter)
-        elif code == _L2:
-            factor = 1 / max(math.sqrt(squares), parameter)
-        for i in range(width):
-            gain, offset = packed[start + 2 + i], packed[start + 2 + width + i]
-            row[i] = (row[i] - mean) * factor * gain + offset
+            _activate(row, code, parameter)
+        else:
+            _normalise(row, code, parameter, record[2:], record[2 + width :])
 
 
 @helper
-def _activate(code: int, x: float, parameter: float) -> float:
+def _activate(row: Floats, code: int, parameter: np.float32) -> None:
     if code == _GELU:
-        return 0.5 * x * (1 + math.erf(x / math.sqrt(2)))
-    if code == _TANH:
-        return math.tanh(x)
-    if code in (_SILU, _SIGMOID):
-        return (x if code == _SILU else 1) / (1 + math.exp(-x))
-    if x > 0:
-        return x
-    return parameter * (math.expm1(x) if code == _ELU else x)
+        for i in range(len(row)):
+            row[i] *= normal_cdf(row[i])
+    elif code == _TANH:
+        for i in range(len(row)):
+            row[i] = tanh(row[i])
+    elif code in (_SILU, _SIGMOID):
+        for i in range(len(row)):
+            row[i] = (row[i] if code == _SILU else ONE) / (ONE + exp(-row[i]))
+    elif code == _ELU:
+        for i in range(len(row)):
+            row[i] = row[i] if row[i] > 0 else parameter * expm1(row[i])
+    else:
+        for i in range(len(row)):
+            row[i] *= ONE if row[i] > 0 else parameter
+
+
+@helper
+def _normalise(row: Floats, code: int, eps: np.float32, gains: Floats, offsets: Floats) -> None:
+    mean, factor = 0.0, 1.0
+    if code == _LAYER:
+        mean = _moments(row, mean)[0] / len(row)
+        factor = 1 / math.sqrt(_moments(row, mean)[1] / len(row) + eps)
+    elif code == _L2:
+        factor = 1 / max(math.sqrt(_moments(row, mean)[1]), float(eps))
+    for i in range(len(row)):
+        row[i] = (row[i] - mean) * factor * gains[i] + offsets[i]
+
+
+@summing_helper
+def _moments(row: Floats, centre: float) -> tuple[float, float]:
+    total = squares = 0.0
+    for i in range(len(row)):
+        total += row[i] - centre
+        squares += (row[i] - centre) ** 2
+    return total, squares
