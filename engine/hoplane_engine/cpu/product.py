@@ -30,7 +30,9 @@ from hoplane_engine.jit import intrinsic
 
 ROW_STEP = 2
 """A tile's height is rounded up to a multiple of this."""
-_PANEL_BYTES = 4 * PANEL
+ROW_PANELS = min(8, TILE_ROWS)
+"""As many panels as one row is multiplied by at once."""
+PANEL_BYTES = 4 * PANEL
 PACE_BITS = 32
 
 
@@ -59,17 +61,25 @@ def pack(weight: Floats, bias: Floats, operand: int) -> Floats:
 @intrinsic(void(*[int64] * 15))
 def multiply_panel(
     builder: Builder, out: Value, out_format: Value, out_stride: Value,
-    tile: Value, operand: Value, tile_stride: Value, height: Value,
+    tile: Value, operand: Value, stride: Value, count: Value,
     panel: Value, depth: Value, listed: Value, relu: Value,
     upcoming: Value, row_bytes: Value, cursor: Value, pace: Value,
 ) -> None:  # fmt: skip
-    """Each form of `_multiply` is a function of its own: together they run short of registers."""
-    arguments = [out, out_format, out_stride, tile, operand, tile_stride, height]
+    """out = tile @ panel + bias, then the ReLU if asked for.
+
+    Without `listed`, it multiplies `count` rows, `stride` bytes apart, by one panel. With it,
+    it multiplies one row by `count` panels, as far apart, and step k takes the word that the
+    int32 listed[k] names.
+
+    Step k also prefetches from the rows whose addresses are at `upcoming`: cursor + k * pace,
+    with PACE_BITS after its point, is a row and a place in it.
+    """
+    arguments = [out, out_format, out_stride, tile, operand, stride, count]
     arguments += [panel, depth, listed, relu, upcoming, row_bytes, cursor, pace]
     signature = ir.FunctionType(ir.VoidType(), [I64] * len(arguments))
-    for skips in cases(
-        builder, builder.zext(builder.icmp_signed("!=", listed, I64(0)), I64), (0, 1)
-    ):
+    has_list = builder.zext(builder.icmp_signed("!=", listed, I64(0)), I64)
+    for skips in cases(builder, has_list, (0, 1)):
+        # Each form is a function of its own: together they run short of registers.
         function = ir.Function(builder.module, signature, builder.module.get_unique_name("panel"))
         function.linkage = "internal"
         function.attributes.add("noinline")
@@ -78,36 +88,16 @@ def multiply_panel(
         builder.call(function, arguments)
 
 
-def _multiply(
-    builder: Builder,
-    skips: bool,
-    out: Value,
-    out_format: Value,
-    out_stride: Value,
-    tile: Value,
-    operand: Value,
-    tile_stride: Value,
-    height: Value,
-    panel: Value,
-    depth: Value,
-    listed: Value,
-    relu: Value,
-    upcoming: Value,
-    row_bytes: Value,
-    cursor: Value,
-    pace: Value,
-) -> None:
-    """out[:height, :PANEL] = tile[:height] @ panel + bias, then the ReLU if asked for.
-
-    Step k also prefetches from the rows whose addresses are at `upcoming`: cursor + k * pace,
-    with PACE_BITS after its point, is a row and a place in it. Strides are in bytes.
-    If it `skips`, step k multiplies the word of each row that the int32 listed[k] names.
-    """
-    totals = [[cgutils.alloca_once(builder, FLOATS) for _ in range(2)] for _ in range(TILE_ROWS)]
+def _multiply(builder: Builder, skips: bool, *arguments: Value) -> None:
+    out, out_format, out_stride, tile, operand, stride, count = arguments[:7]
+    panel, depth, listed, relu, upcoming, row_bytes, cursor, pace = arguments[7:]
+    slots = [cgutils.alloca_once(builder, FLOATS) for _ in range(2 * TILE_ROWS)]
     floor = formats.floor(builder, relu)
 
-    def read_pair(address: Value) -> list[Value]:
-        return [formats.load(builder, offset(builder, address, i, 4 * LANES), FP32) for i in (0, 1)]
+    def read_weights(start: Value, vectors: int) -> list[Value]:
+        firsts = [offset(builder, start, index, stride) for index in range(vectors // 2)]
+        addresses = [offset(builder, first, half, 4 * LANES) for first in firsts for half in (0, 1)]
+        return [formats.load(builder, address, FP32) for address in addresses]
 
     def prefetch(position: Value) -> None:
         row = builder.lshr(position, I64(PACE_BITS))
@@ -116,64 +106,58 @@ def _multiply(
         inside = builder.lshr(builder.mul(fraction, row_bytes), I64(PACE_BITS))
         emit_prefetch(builder, builder.add(start, inside))
 
-    def accumulate(rows: int, paired: bool) -> None:
+    def accumulate(totals: list[list[Value]], paired: bool) -> None:
         with cgutils.for_range(builder, depth) as step:
             prefetch(offset(builder, cursor, step.index, pace))
             place = step.index
             if skips:
-                place = builder.zext(
-                    formats.read(builder, offset(builder, listed, place, 4), I32), I64
-                )
-            weights = read_pair(offset(builder, panel, builder.add(place, I64(1)), _PANEL_BYTES))
-            column = offset(builder, tile, place, 4)
-            for row in range(rows):
-                word = formats.read(builder, offset(builder, column, row, tile_stride), formats.F32)
+                named = formats.read(builder, offset(builder, listed, place, 4), I32)
+                place = builder.zext(named, I64)
+            start = offset(builder, panel, builder.add(place, I64(1)), PANEL_BYTES)
+            weights, column = read_weights(start, len(totals[0])), offset(builder, tile, place, 4)
+            for row, sums in enumerate(totals):
+                word = formats.read(builder, offset(builder, column, row, stride), formats.F32)
                 inputs = formats.splat(builder, word)
-                for weight, total in zip(weights, totals[row], strict=True):
+                for weight, total in zip(weights, sums, strict=True):
                     product = _dot_pairs if paired else formats.multiply_add
                     builder.store(product(builder, inputs, weight, builder.load(total)), total)
 
-    def finish(rows: int, form: int) -> None:
-        for row in range(rows):
-            for half, total in enumerate(totals[row]):
+    def finish(totals: list[list[Value]], form: int) -> None:
+        for row, sums in enumerate(totals):
+            for vector, total in enumerate(sums):
                 value = formats.larger(builder, floor, builder.load(total))
                 address = offset(builder, out, row, out_stride)
-                formats.store(builder, address, half * LANES, form, value)
+                formats.store(builder, address, vector * LANES, form, value)
 
     is_paired = builder.zext(builder.icmp_signed("==", operand, I64(BF16)), I64)
-    for rows in cases(builder, height, range(ROW_STEP, TILE_ROWS + 1, ROW_STEP)):
-        biases = read_pair(panel)
-        for row in range(rows):
-            for bias, total in zip(biases, totals[row], strict=True):
+    counts = range(1, ROW_PANELS + 1) if skips else range(ROW_STEP, TILE_ROWS + 1, ROW_STEP)
+    for known in cases(builder, count, counts):
+        totals = [slots[: 2 * known]] if skips else [slots[2 * r : 2 * r + 2] for r in range(known)]
+        biases = read_weights(panel, len(totals[0]))
+        for sums in totals:
+            for bias, total in zip(biases, sums, strict=True):
                 builder.store(bias, total)
         for paired in cases(builder, is_paired, (0, 1) if HAS_BF16_DOT else (0,)):
-            accumulate(rows, bool(paired))
+            accumulate(totals, bool(paired))
         for form in cases(builder, out_format, formats.WRITABLE):
-            finish(rows, form)
+            finish(totals, form)
 
 
-@intrinsic(int64(*[int64] * 5))
-def list_used_words(
-    builder: Builder, listed: Value, tile: Value, stride: Value, height: Value, depth: Value
-) -> Value:
-    """List the places, below `depth`, at which any row's word is not zero; return how many.
+@intrinsic(int64(*[int64] * 3))
+def list_used_words(builder: Builder, listed: Value, row: Value, depth: Value) -> Value:
+    """List the places, below `depth`, at which the row's word is not zero; return how many.
 
     The others add nothing to a sum, so leaving them out changes no answer.
     """
-    count, used = cgutils.alloca_once_value(builder, I64(0)), cgutils.alloca_once(builder, WORDS)
+    count = cgutils.alloca_once_value(builder, I64(0))
     with cgutils.for_range_slice(builder, I64(0), depth, I64(LANES)) as (first, _):
-        builder.store(WORDS(None), used)
-        with cgutils.for_range(builder, height) as row:
-            address = offset(builder, offset(builder, tile, row.index, stride), first, 4)
-            builder.store(
-                builder.or_(builder.load(used), formats.read(builder, address, WORDS)), used
-            )
+        words = formats.read(builder, offset(builder, row, first, 4), WORDS)
         places = builder.add(
             formats.splat(builder, builder.trunc(first, I32)), WORDS(list(range(LANES)))
         )
-        is_inside = formats.first_lanes(builder, builder.sub(depth, first))
         is_used = builder.and_(
-            builder.icmp_signed("!=", builder.load(used), WORDS(None)), is_inside
+            builder.icmp_signed("!=", words, WORDS(None)),
+            formats.first_lanes(builder, builder.sub(depth, first)),
         )
         end = builder.inttoptr(offset(builder, listed, builder.load(count), 4), I32.as_pointer())
         formats.call(

@@ -6,9 +6,10 @@ from itertools import accumulate
 import numpy as np
 
 from hoplane_engine.arrays import Array, Bytes, Floats, Offsets
-from hoplane_engine.cpu import layer as words
+from hoplane_engine.cpu import words
 from hoplane_engine.cpu.formats import BF16, BF16_IN_FP32, FP32, ITEM_BYTES
 from hoplane_engine.cpu.gather import MAXIMUM, SUM, WEIGHTED
+from hoplane_engine.cpu.layer import BY_ROWS_BELOW
 from hoplane_engine.cpu.product import pack
 from hoplane_engine.cpu.rowwise import pack_row_steps
 from hoplane_engine.cpu.sparse_product import pack_sparse, scratch_bytes
@@ -22,8 +23,8 @@ _WEIGHTS_AN_OUTPUT = 8  # what it spends on an output besides
 SPARSE_BELOW = {FP32: 0.16, BF16: 0.08, BF16_IN_FP32: 0.16}
 """By operand, the share of non-zero weights under which the sparse product measures faster."""
 SKIPS_BELOW = 0.2
-"""With a smaller share of non-zero features, a tile has enough columns of zeros to skip."""
-_ROWS_UNDER_A_TILE = 4 * TILE_ROWS
+"""With a smaller share of non-zero features, an aggregate may be worth searching for zeros."""
+_ROWS_AN_AGGREGATE = 4
 _MODES = {"max": MAXIMUM, "gcn": WEIGHTED, "attention": WEIGHTED}
 
 
@@ -60,8 +61,9 @@ def assemble(
         relu = [step.name for step in dense.then] == ["relu"]
         sparse_cost = np.count_nonzero(dense.weight) + _WEIGHTS_AN_OUTPUT * len(dense.bias)
         skips = density < SKIPS_BELOW and dense is layer.dense[0] and len(dense.groups) == 1
-        used_columns = 1 - (1 - density) ** _ROWS_UNDER_A_TILE if skips else 1
-        is_sparse = bool(sparse_cost < SPARSE_BELOW[operand] * dense.weight.size * used_columns)
+        used_words = 1 - (1 - density) ** _ROWS_AN_AGGREGATE if skips else 1
+        dense_cost = dense.weight.size * min(used_words / BY_ROWS_BELOW, 1)
+        is_sparse = bool(sparse_cost < SPARSE_BELOW[operand] * dense_cost)
         row_steps, panels = [] if relu else dense.then, _panels(dense, is_sparse, operand, weights)
         product = [0] * words.DENSE_WORDS
         product[words.END] = len(program) + len(product) + len(panels)
