@@ -14,7 +14,9 @@ R = TypeVar("R")
 
 # numba watches only the file that defines a kernel, not the files that it inlines.
 _HERE = Path(__file__).parent
-_INLINED = (*sorted(_HERE.glob("cpu/*.py")), _HERE / "hash_order.py", _HERE / "lists.py")
+_INLINED = sorted(_HERE.glob("cpu/*.py")) + [
+    _HERE / f"{n}.py" for n in ("hash_order", "jit", "lists")
+]
 _SOURCE_DIGEST = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in _INLINED))
 
 

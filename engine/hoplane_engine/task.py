@@ -57,7 +57,9 @@ class Task(Record):
             raise LabelError(f"{reprlib.repr(label)} is not {wanted}")
         try:
             if isinstance(label, list):
-                return np.isin(range(len(self.classes)), [self._positions[str(x)] for x in label])
+                row = np.zeros(len(self.classes), bool)
+                row[[self._positions[str(x)] for x in label]] = True
+                return row
             return self._positions[str(label)]
         except KeyError as error:
             raise LabelError(

@@ -84,3 +84,11 @@ def test_a_job_that_finds_no_memory_raises_and_frees_its_place():
     team.run(10**6, launch, sizes := np.array([9, 0]))
     assert sizes[1] == 1
     assert not team._board[:: pool._PLACE_BYTES // 8].any()
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("150000", 2), ("1000", 1), ("max", 64)])
+def test_a_containers_quota_limits_the_threads(quota, cores, tmp_path, monkeypatch):
+    (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
+    monkeypatch.setattr(pool, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    assert pool.available_cores() == cores

@@ -28,8 +28,9 @@ def test_activations_keep_their_precision_at_every_size(name):
     parameter = [0.3] * (name in ("leaky_relu", "elu"))
     expected = getattr(functional, name)(torch.tensor(x).double(), *parameter).numpy()
     floor = 2e-7 * np.abs(x).clip(max=9) if name == "gelu" else 1e-17 * (name[0] == "s")
-    error = np.abs(computed(RowStep(name, 0.3), x) - expected)
-    assert (error <= 1e-6 * np.abs(expected) + floor).all()
+    actual = computed(RowStep(name, 0.3), x)
+    assert (np.abs(actual - expected) <= 1e-6 * np.abs(expected) + floor).all()
+    assert np.abs(actual[actual != 0]).min() >= np.finfo(np.float32).tiny
 
 
 def test_a_large_mean_does_not_spoil_layer_normalisation():

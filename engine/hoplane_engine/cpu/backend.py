@@ -48,6 +48,8 @@ class CpuBackend(HostSampler):
 
     def __init__(self, threads: int | None = None) -> None:
         super().__init__()
+        if threads and threads < 0:
+            raise ValueError(f"threads must be 1 or more, not {threads}")
         self._threads = threads or available_cores()
         self._helpers = Helpers(self._threads - 1)
         self._workspace = _Workspace()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hoplane_engine.arrays import Array, Bytes, Rows
-from hoplane_engine.cpu.memory import copy_bytes, prefetch
+from hoplane_engine.cpu.memory import address_of, copy_bytes, prefetch
 from hoplane_engine.jit import kernel
 
 _AHEAD = 8
@@ -18,4 +18,4 @@ def copy_rows(table: Array, rows: Array, size: int, out: Bytes) -> None:
 def _copy(table: int, stride: int, rows: Rows, size: int, out: Bytes) -> None:
     for i in range(len(rows)):
         prefetch(table + stride * rows[min(i + _AHEAD, len(rows) - 1)])
-        copy_bytes(np.int64(out.ctypes.data) + i * out.strides[0], table + stride * rows[i], size)
+        copy_bytes(address_of(out) + i * out.strides[0], table + stride * rows[i], size)

@@ -15,6 +15,7 @@ _LN2_HEAD = float32(355 / 512)  # short, so that its multiples are exact
 _LN2_TAIL = float32(math.log(2) - 355 / 512)
 _TAYLOR = tuple(float32(1 / math.factorial(power)) for power in range(7, 0, -1))
 # Abramowitz and Stegun, 26.2.17: the normal tail, to 7.5e-8.
+_NO_TAIL = float32(9)  # further out, it would end in denormals, which are slow
 _TAIL_SCALE = float32(0.2316419)
 _TAIL = tuple(
     float32(term / math.sqrt(2 * math.pi))
@@ -61,5 +62,7 @@ def tanh(x: float32) -> float32:
 
 @helper
 def normal_cdf(x: float32) -> float32:
-    tail = exp(float32(-0.5) * x * x) * _series(_TAIL, ONE / (ONE + _TAIL_SCALE * abs(x)))
+    size = min(abs(x), _NO_TAIL)
+    tail = exp(float32(-0.5) * size * size) * _series(_TAIL, ONE / (ONE + _TAIL_SCALE * size))
+    tail = tail if size < _NO_TAIL else float32(0)
     return ONE - tail if x > 0 else tail

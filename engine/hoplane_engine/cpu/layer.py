@@ -58,16 +58,15 @@ def _compute_rows(
     claimed: Offsets, threads: int, most_sources: int,
 ) -> None:  # fmt: skip
     rows, operand, stride = len(own), program[w.OPERAND], program[w.TILE_STRIDE]
-    group_rows = _group_rows(rows, rows, threads)
+    group_rows = _group_rows(program, rows, rows, threads)
     scratch_bytes = CACHE_LINE + 3 * group_rows * stride + program[w.TRANSPOSED_BYTES]
     scratch = np.empty(MAX_LINES + scratch_bytes // 8, np.int64)
     spare = (address_of(scratch) + 8 * MAX_LINES + CACHE_LINE) & -CACHE_LINE
     filling, filled = spare + group_rows * stride, spare + 2 * group_rows * stride
     if program[w.ATTENTION]:
         edge_weights = np.empty(most_sources, np.float32)
-    row_span = (
-        program[w.WIDTH] * ITEM_BYTES[program[w.TABLE_FORMAT]] + CACHE_LINE - 1
-    ) & -CACHE_LINE
+    row_span = program[w.WIDTH] * ITEM_BYTES[program[w.TABLE_FORMAT]] + CACHE_LINE - 1
+    row_span = (row_span & -CACHE_LINE) + CACHE_LINE * (len(others) > 0)  # those are not aligned
     hop = Hop(
         program, weights, address_of(table), table.strides[0],
         address_of(others), others.strides[0],
@@ -79,7 +78,7 @@ def _compute_rows(
 
     result = Group(0, 0, 0, 0, 0)
     while True:
-        wanted = _group_rows(rows, rows - atomic_load(address_of(claimed)), threads)
+        wanted = _group_rows(program, rows, rows - atomic_load(address_of(claimed)), threads)
         start = min(fetch_add(address_of(claimed), wanted), rows)
         stop = min(start + wanted, rows)
         target = address_of(out) + start * out.strides[0]
@@ -97,9 +96,11 @@ def _compute_rows(
 
 
 @helper
-def _group_rows(rows: int, left: int, threads: int) -> int:
+def _group_rows(program: Offsets, rows: int, left: int, threads: int) -> int:
     """Large groups read the weights less often; small last ones let the threads end together."""
-    least = min(ROW_STEP * (1 + max(rows - 1, 0) // (ROW_STEP * threads)), TILE_ROWS)
+    # Fewer rows than these take no less time.
+    fewest = TILE_ROWS if program[w.TRANSPOSED_BYTES] else 2 * ROW_STEP
+    least = min(max(ROW_STEP * -(-rows // (ROW_STEP * threads)), fewest), TILE_ROWS)
     return max(least, min(left // (4 * threads * TILE_ROWS) * TILE_ROWS, MAX_GROUP_ROWS))
 
 

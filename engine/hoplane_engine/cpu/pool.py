@@ -4,11 +4,14 @@ The caller runs the job too, and all claim its rows from one counter. So a helpe
 late, or never (as after a fork), delays nobody.
 """
 
+import math
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -28,10 +31,16 @@ _COST_A_WAKING = 10_000  # less is finished before a sleeping thread wakes
 _COST_A_SEAT = 1_500
 _IDLE_LOOKS = 1_000
 _IDLE_SECONDS = 200e-6  # about what those looks take
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Threads beyond a container's quota would only get the whole process throttled."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):  # there is no quota
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        return min(math.ceil(quota / period), cores or 1)
+    return cores or 1
 
 
 class Helpers:
@@ -39,9 +48,12 @@ class Helpers:
         board = np.zeros(_BOARD_BYTES // 8, np.int64)
         self._board, self._address, self._count = board, board.ctypes.data, count
         self._wakings: SimpleQueue[bool] = SimpleQueue()
+        self._awake: list[None] = []  # a count whose changes are atomic
         self._awake_until = 0.0
+        if count:  # a fork while a helper compiled this would leave numba's lock held
+            _work_until_idle(board)
         for _ in range(count):
-            arguments = board, self._wakings
+            arguments = board, self._wakings, self._awake
             threading.Thread(target=_help, args=arguments, name="hoplane", daemon=True).start()
             weakref.finalize(self, self._wakings.put, False)
 
@@ -49,9 +61,11 @@ class Helpers:
         """Call launch(board, seats, *arguments), a kernel that passes the first two to `share`."""
         if cost < _COST_A_SEAT:
             return launch(0, 0, *arguments)
-        is_busy = time.perf_counter() < self._awake_until
-        seats = min(cost // (_COST_A_SEAT if is_busy else _COST_A_WAKING), self._count)
-        for _ in range(seats - self._wakings.qsize()):
+        seats = needed = min(cost // _COST_A_WAKING, self._count)
+        if time.perf_counter() < self._awake_until:
+            seats = min(cost // _COST_A_SEAT, self._count)
+        # One that counts as awake may be about to sleep, which only a small job can risk.
+        for _ in range(max(needed, seats - len(self._awake)) - self._wakings.qsize()):
             self._wakings.put(True)
         launch(self._address, seats, *arguments)
         self._awake_until = time.perf_counter() + _IDLE_SECONDS
@@ -91,9 +105,11 @@ def _take_place(board: int) -> int:
     return 0
 
 
-def _help(board: Offsets, wakings: SimpleQueue[bool]) -> None:
+def _help(board: Offsets, wakings: SimpleQueue[bool], awake: list[None]) -> None:
     while wakings.get():
+        awake.append(None)
         _work_until_idle(board)
+        awake.pop()
 
 
 @kernel

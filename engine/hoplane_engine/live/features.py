@@ -24,7 +24,6 @@ class LiveFeatures:
     def __init__(self, bundle: Bundle, built: GraphView) -> None:
         arrays = bundle.files.arrays
         self.schema = bundle.manifest.inputs
-        self._takes_empty = bundle.manifest.reference is None
         self.built_raw = arrays[layout.RAW_FEATURES]
         self._scalings = {
             t: Scaling.from_array(arrays[layout.table_scaling(t)]) for t in built.tables
@@ -49,10 +48,11 @@ class LiveFeatures:
 
     def check(self, raw: Array) -> None:
         """Refuse what the build would have refused."""
-        if not self._takes_empty and np.isnan(raw).any():
-            raise FeatureError("this model was trained elsewhere, and takes no null")
         for scaling in self._unbounded:
-            sizes = np.abs(scaling.apply(self.schema.encode(raw[None]))[0])
+            encoded = self.schema.encode(raw[None])
+            if np.isnan(encoded[0, scaling.features]).any():
+                raise FeatureError("this model was trained elsewhere, and takes no null")
+            sizes = np.abs(scaling.apply(encoded)[0])
             if sizes.max() > _LARGEST:
                 name = self.schema.feature_names[scaling.features[sizes.argmax()]]
                 raise FeatureError(

@@ -5,7 +5,7 @@ from _thread import RLock
 import numpy as np
 
 from hoplane_engine.arrays import Array, Bytes, Rows
-from hoplane_engine.cpu.memory import copy_bytes
+from hoplane_engine.cpu.memory import address_of, copy_bytes
 from hoplane_engine.jit import helper, kernel
 from hoplane_engine.reuse.budget import Budget
 
@@ -125,7 +125,7 @@ def _keep(
 
 @helper
 def _address(rows: Bytes, row: int) -> int:
-    return np.int64(rows.ctypes.data) + row * rows.strides[0]  # type: ignore[return-value]
+    return address_of(rows) + row * rows.strides[0]
 
 
 @kernel
