@@ -273,6 +273,10 @@ def test_add_refuses_what_would_break_the_promise(data, tmp_path):
         with pytest.raises(HoplaneError, match=cause):
             add(columns, **options)
     assert len(add("0,1", held_out=True, progress=Transcript()).manifest.variants) == 5
+    engine = Engine.open(tmp_path / "c")
+    engine.update(upsert_nodes=[{"id": 1, "features": [0, 0] + [None] * 22}])
+    with pytest.raises(HoplaneError, match="takes no null"):
+        engine.update(upsert_nodes=[{"id": 1, "features": [0, None] + [0] * 22}])
 
 
 def test_later_features_that_the_build_would_refuse_are_refused(data, tmp_path):

@@ -18,10 +18,9 @@ from hoplane_engine.writer import BundleWriter
 from hoplane_variants.as_given import AsGiven
 from hoplane_variants.data.labels import Labels
 from hoplane_variants.data.split import Split, stop_from_validation
-from hoplane_variants.errors import DataError, ModelError, SettingsError
+from hoplane_variants.errors import DataError, ModelError, SettingsError, brief
 from hoplane_variants.packing import calibrated, publish
 from hoplane_variants.settings import Settings
-from hoplane_variants.tables.table import brief
 from hoplane_variants.user_model import UserModel
 
 _MEASURED = ("probe/", "validation/", "test/")

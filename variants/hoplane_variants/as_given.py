@@ -15,13 +15,12 @@ from hoplane_engine.scaling import Scaling
 from hoplane_engine.schema import Schema
 from hoplane_engine.sweep import sweep
 from hoplane_engine.writer import BundleWriter
-from hoplane_variants.errors import ModelError
+from hoplane_variants.errors import ModelError, brief
 from hoplane_variants.feature_tables import FeatureTable
 from hoplane_variants.lowering import Lowered
 from hoplane_variants.minibatch import Inputs
 from hoplane_variants.packing import put_variants
 from hoplane_variants.reference import lower_checked
-from hoplane_variants.tables.table import brief
 from hoplane_variants.user_model import UserModel
 
 

@@ -1,4 +1,7 @@
-"""The builder's failures."""
+"""The builder's failures, and how their messages list things."""
+
+import reprlib
+from collections.abc import Sequence
 
 from hoplane_engine.errors import HoplaneError
 
@@ -21,3 +24,8 @@ class DivergedError(TrainingError):
 
 class ModelError(HoplaneError):
     """The user's model cannot be run exactly, or does not fit the data."""
+
+
+def brief(items: Sequence[object]) -> str:
+    shown = [reprlib.repr(item) for item in items]
+    return ", ".join(shown if len(shown) <= 16 else [*shown[:8], "...", *shown[-3:]])

@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
+from hoplane_variants.errors import brief
 from hoplane_variants.preparation import MAX_ONE_HOT, Prepared
-from hoplane_variants.tables.table import brief
 
 
 def summarise(data: Prepared) -> str:

@@ -15,6 +15,7 @@ from hoplane_engine.arrays import Floats, Rows
 from hoplane_engine.backend import Block
 from hoplane_engine.cpu.formats import FP32
 from hoplane_engine.cpu.gather import dot_row
+from hoplane_engine.cpu.memory import address_of
 from hoplane_engine.hash_order import mix
 from hoplane_engine.jit import kernel
 
@@ -172,7 +173,7 @@ def _dots(h: Floats, gradient: Floats, sources: Rows, targets: Rows) -> Floats:
     out = np.empty((len(sources), heads), np.float32)
     for edge in range(len(sources)):
         for head in range(heads):
-            left = np.int64(h.ctypes.data) + 4 * width * (sources[edge] * heads + head)
-            right = np.int64(gradient.ctypes.data) + 4 * width * (targets[edge] * heads + head)
+            left = address_of(h) + 4 * width * (sources[edge] * heads + head)
+            right = address_of(gradient) + 4 * width * (targets[edge] * heads + head)
             out[edge, head] = dot_row(left, FP32, right, width)
     return out

@@ -1,30 +1,25 @@
-"""A model that the user trained: read from its weights, and checked against the data."""
+"""A model that the user trained: rebuilt, and checked against the data."""
 
 import copy
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import safetensors.torch
-import torch
 
 from hoplane_engine.arrays import Array
 from hoplane_engine.task import Label
 from hoplane_variants.architectures import ADOPTABLE
 from hoplane_variants.architectures.basic import BasicNetwork, Gat, Gcn, Gin, Sage
-from hoplane_variants.architectures.network import unsupported
+from hoplane_variants.checkpoints import read_arguments, read_state
 from hoplane_variants.data.labels import Labels
-from hoplane_variants.errors import ModelError
+from hoplane_variants.errors import ModelError, brief
 from hoplane_variants.lowering import lower
 from hoplane_variants.settings import Settings
-from hoplane_variants.tables.table import brief
 from hoplane_variants.torch_files import load_weights_only
 
-_ACCEPTED = "the state_dict of a torch_geometric.nn.models GraphSAGE, GIN, GCN or GAT"
 _ASSUMED: dict[type[BasicNetwork], dict[str, Any]] = {
     Sage: {"aggr": "mean", "normalize": False},
     Gin: {"aggr": "add"},
@@ -67,7 +62,9 @@ class UserModel:
         if type(model).forward is not family.model_class.forward:
             raise ModelError(f"the engine cannot run {type(model).__name__}'s own forward()")
         fanouts = settings.fanouts(len(model.convs), sampled=False)
-        network = family(copy.deepcopy(model).cpu().float().eval(), fanouts)
+        network = family(
+            copy.deepcopy(model).cpu().float().eval(), fanouts, model.out_channels == 1
+        )
         for conv in network.model.convs if family is Gcn else ():
             conv.cached, conv._cached_edge_index, conv._cached_adj_t = False, None, None
         if not all(np.isfinite(tensor).all() for tensor in lower(network).weights.values()):
@@ -78,8 +75,8 @@ class UserModel:
     def load(
         cls, path: Path, arguments: str | None, check_logits: Path | None, settings: Settings
     ) -> Self:
-        state, given = _state_dict(path), _parse_arguments(arguments)
-        family, read = _read_arguments(state)
+        state, given = read_state(path), _parse_arguments(arguments)
+        family, read = read_arguments(state)
         usual = {"act": "relu", "act_first": False, "norm": None, "jk": "last"} | _ASSUMED[family]
         assumed = {name: value for name, value in usual.items() if name not in read}
         if unknown := given.keys() - read.keys() - assumed.keys() - _OTHER_ARGUMENTS:
@@ -108,7 +105,6 @@ class UserModel:
     def classes(self, labels: Labels | None) -> tuple[Label, ...]:
         """What the logits stand for: whole-number labels are positions, and others are sorted."""
         outputs = self.network.model.out_channels
-        self.network.pads = outputs == 1
         positions = tuple(range(max(outputs, 2)))
         if labels is None or (not labels.multilabel and set(labels.classes) <= set(positions)):
             return positions
@@ -118,81 +114,6 @@ class UserModel:
                 f"classes: {brief(labels.classes)}"
             )
         return labels.classes
-
-
-def _state_dict(path: Path) -> dict[str, Any]:
-    if path.suffix.lower() == ".safetensors":
-        try:
-            saved: Any = safetensors.torch.load_file(path)
-        except safetensors.SafetensorError as error:
-            raise ModelError(f"cannot read {path}: {error}") from error
-    else:
-        saved = load_weights_only(path, "model.state_dict(), not the model")
-    for key in ("state_dict", "model_state_dict", "model"):  # a training checkpoint
-        saved = saved.get(key, saved) if isinstance(saved, Mapping) else saved
-    if not isinstance(saved, Mapping) or not all(map(torch.is_tensor, saved.values())):
-        raise ModelError(f"{path} is not {_ACCEPTED}")
-    # torch.compile and DistributedDataParallel wrap a model without changing it.
-    return {re.sub(r"^(_orig_mod\.|module\.)+", "", str(k)): v for k, v in saved.items()}
-
-
-def _read_arguments(state: dict[str, Any]) -> tuple[type[BasicNetwork], dict[str, Any]]:
-    if "convs.0.att" in state:
-        raise unsupported("v2=True")
-    for family in ADOPTABLE:
-        if {f"convs.0.{family.signature}", f"convs.0.{family.first_weight}"} <= state.keys():
-            break
-    else:
-        raise ModelError(f"the model must be {_ACCEPTED}, but its keys are {brief(list(state))}")
-    weights: list[Any] = []
-    while (weight := state.get(f"convs.{len(weights)}.{family.first_weight}")) is not None:
-        weights.append(weight)
-    head = state.get("lin.weight")
-    if any(weight.ndim != 2 for weight in (*weights, *([] if head is None else [head]))):
-        raise ModelError(f"the model must be {_ACCEPTED}, but its weights are not matrices")
-    read = {
-        "in_channels": weights[0].shape[1],
-        "hidden_channels": weights[0].shape[0],
-        "num_layers": len(weights),
-        "out_channels": len(weights[-1] if head is None else head),
-    }
-    if family is Gat:
-        read |= _attention_arguments(state, weights, head)
-    norm_keys = " ".join(key for key in state if "norms." in key)
-    for sign, norm in (
-        ("weight", "layer_norm"),
-        ("mean_scale", "graph_norm"),
-        ("running_mean", "batch_norm"),
-    ):
-        read |= {"norm": norm} if sign in norm_keys else {}
-    if head is None or head.shape[1] != read["hidden_channels"]:
-        read["jk"] = None if head is None else "cat"
-    if family is Sage:
-        read["root_weight"] = "convs.0.lin_r.weight" in state
-        read["bias"] = "convs.0.lin_l.bias" in state
-        read["project"] = "convs.0.lin.weight" in state
-    elif family is not Gin:
-        read["bias"] = "convs.0.bias" in state
-    return family, read
-
-
-def _attention_arguments(state: dict[str, Any], weights: list[Any], head: Any) -> dict[str, Any]:
-    """Heads are side by side or averaged, which shows in the width that the next product reads."""
-    if state["convs.0.att_src"].ndim != 3:
-        raise ModelError(f"the model must be {_ACCEPTED}, but its attention has the wrong shape")
-    _, heads, head_width = state["convs.0.att_src"].shape
-    reader = weights[1] if len(weights) > 1 else head
-    read = {"heads": heads, "concat": reader is None or reader.shape[1] == heads * head_width}
-    if not read["concat"]:
-        read["hidden_channels"] = head_width
-    bias = state.get(f"convs.{len(weights) - 1}.bias")
-    if head is None and heads > 1 and bias is not None and len(bias) == len(weights[-1]):
-        read["out_channels"] = None  # only then does the last layer keep its heads side by side
-    elif head is None:
-        read["out_channels"] = len(weights[-1]) // heads
-    edges = state.get("convs.0.lin_edge.weight")
-    edge_dim = None if edges is None else edges.shape[-1]
-    return read | {"residual": "convs.0.res.weight" in state, "edge_dim": edge_dim}
 
 
 def _parse_arguments(text: str | None) -> dict[str, Any]:

@@ -7,8 +7,7 @@ import numpy as np
 from hoplane_engine.arrays import Array, Rows
 from hoplane_engine.schema import Schema
 from hoplane_variants.data.labels import Labels
-from hoplane_variants.errors import DataError
-from hoplane_variants.tables.table import brief
+from hoplane_variants.errors import DataError, brief
 
 _ENOUGH_OF_A_CLASS = 5
 _MAX_NODES = 5_000

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from hoplane_engine.arrays import Array
-from hoplane_variants.errors import DataError
+from hoplane_variants.errors import DataError, brief
 from hoplane_variants.tables import names
 from hoplane_variants.tables.files import read_table
 from hoplane_variants.tables.header import is_unnamed, is_value
 from hoplane_variants.tables.ids import count_ids, holds_ids, positions, skip
 from hoplane_variants.tables.nodes import NodeTable
 from hoplane_variants.tables.options import TableOptions
-from hoplane_variants.tables.table import Field, brief, describe, select_one
+from hoplane_variants.tables.table import Field, describe, select_one
 
 
 def read_edges(path: Path, table: NodeTable, options: TableOptions, notes: list[str]) -> Array:

@@ -5,14 +5,14 @@ import numpy as np
 from hoplane_engine.arrays import Array
 from hoplane_engine.schema import BOOLEANS, Schema, fold
 from hoplane_variants.data.dataset import Dataset
-from hoplane_variants.errors import DataError, SettingsError
+from hoplane_variants.errors import DataError, SettingsError, brief
 from hoplane_variants.tables import names, targets
 from hoplane_variants.tables.edges import read_edges
 from hoplane_variants.tables.features import read_features
 from hoplane_variants.tables.header import is_value
 from hoplane_variants.tables.nodes import NodeTable, read_nodes
 from hoplane_variants.tables.options import TableOptions
-from hoplane_variants.tables.table import Field, brief, describe, select, select_one
+from hoplane_variants.tables.table import Field, describe, select, select_one
 
 
 def read_tables(options: TableOptions, needs_labels: bool = True) -> Dataset:

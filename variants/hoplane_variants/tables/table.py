@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from hoplane_engine.arrays import Array
 from hoplane_engine.schema import fold
-from hoplane_variants.errors import DataError
+from hoplane_variants.errors import DataError, brief
 from hoplane_variants.tables.options import listed
 
 
@@ -119,8 +119,3 @@ def select_one(
 
 def describe(fields: Sequence[Field]) -> str:
     return f"the columns are {brief([field.name for field in dict.fromkeys(fields)])}"
-
-
-def brief(items: Sequence[object]) -> str:
-    shown = [reprlib.repr(item) for item in items]
-    return ", ".join(shown if len(shown) <= 16 else [*shown[:8], "...", *shown[-3:]])
