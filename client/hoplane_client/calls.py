@@ -15,7 +15,7 @@ from urllib.parse import quote
 import httpx
 
 from hoplane_client import schemas
-from hoplane_client.encoding import as_json, id_list, plain
+from hoplane_client.encoding import as_json, id_list, plain, with_column_names
 from hoplane_client.errors import HoplaneClientError, InvalidRequest, RequestTooLarge
 from hoplane_client.schemas import Answer, FeedbackResult, NodeId, Output, Tier, UpdateResult
 from hoplane_client.sending import Call, Reply, send
@@ -77,16 +77,17 @@ class Calls:
             raise InvalidRequest(f"deadline_ms must be a finite number above 0, not {deadline_ms}")
         due = math.inf if deadline_ms is None else time.monotonic() + deadline_ms / 1e3
         path = self._model_path(model)
-        rest = as_json(outputs=outputs, new_nodes=new_nodes, new_edges=new_edges)
+        rest = as_json(outputs=outputs, new_nodes=with_column_names(new_nodes), new_edges=new_edges)
         version = max(min_graph_version, self._written.get(path, 0))
 
-        def ask(part: list[NodeId], first: Answer | None) -> Call[Answer]:
+        def ask(part: list[NodeId], first: Answer | None, is_bounded: bool) -> Call[Answer]:
             body = b"%b,%b" % (as_json(nodes=part)[:-1], rest[1:])
             if len(body) > schemas.MAX_BODY_BYTES:
                 raise RequestTooLarge(f"a request may hold {schemas.MAX_BODY_BYTES:,} bytes")
             unsaid = "exact" if first and not variant else None  # a pin alone admits any loss
+            bound = unsaid if tolerance is None else tolerance
             named = {
-                schemas.TOLERANCE_HEADER: unsaid if tolerance is None else tolerance,
+                schemas.TOLERANCE_HEADER: bound if is_bounded else None,
                 schemas.VARIANT_HEADER: variant or (first and first.variant),
                 schemas.PREFER_HEADER: prefer,
                 schemas.MIN_VERSION_HEADER: version or None,
@@ -109,7 +110,7 @@ class Calls:
         path = self._model_path(model)
         with _keyed(key) as header:
             body = as_json(
-                upsert_nodes=upsert_nodes,
+                upsert_nodes=with_column_names(upsert_nodes),
                 add_edges=add_edges,
                 remove_edges=remove_edges,
                 remove_nodes=remove_nodes,
@@ -138,7 +139,14 @@ class Calls:
                 headers = {schemas.KEY_HEADER: f"{header}+{start}" if start else header}
                 if version := self._written.get(path):
                     headers[schemas.MIN_VERSION_HEADER] = str(version)
-                yield from self._send("POST", f"{path}/feedback", FeedbackResult, headers, body)
+                try:
+                    yield from self._send("POST", f"{path}/feedback", FeedbackResult, headers, body)
+                except HoplaneClientError as error:
+                    if start:
+                        error.args = (
+                            f"the first {start:,} labels are stored; in the rest, {error}",
+                        )
+                    raise
         return FeedbackResult(labelled_nodes=len(set(map(str, ids))), representative=representative)
 
     def roll_out(

@@ -23,11 +23,25 @@ def plain(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else list(value)
 
 
+def with_column_names(nodes: Any) -> list[Any]:
+    """A pandas row has `tolist` too, but its order need not be the model's."""
+
+    def named(node: Any) -> Any:
+        row: Any = node.get("features") if isinstance(node, Mapping) else None
+        if hasattr(row, "to_dict") and all(isinstance(name, str) for name in row.to_dict()):
+            return {**node, "features": row.to_dict()}
+        return node
+
+    return list(map(named, nodes))
+
+
 def id_list(nodes: Any) -> list[int | str]:
     """Lists, ranges, NumPy arrays and tensors alike."""
     if isinstance(nodes, str | bytes):
         raise InvalidRequest("nodes must be a list, not one string")
     listed = nodes.tolist() if hasattr(nodes, "tolist") else nodes
+    if isinstance(listed, list) and set(map(type, listed)) <= {int, str}:
+        return listed.copy()
     try:
         return [node if isinstance(node, int | str) else operator.index(node) for node in listed]
     except TypeError as error:

@@ -80,7 +80,8 @@ class FeedbackRequest(BaseModel):
 
     nodes: Annotated[list[NodeId], Field(max_length=MAX_NODES, fail_fast=True, examples=[[17, 42]])]
     labels: Annotated[
-        list[Label | list[Label]], Field(max_length=MAX_NODES, fail_fast=True, examples=[[0, 1]])
+        list[Label | Annotated[list[Label], Field(fail_fast=True)]],
+        Field(max_length=MAX_NODES, fail_fast=True, examples=[[0, 1]]),
     ]
     representative: StrictBool = False
     """Whether they are a fair sample of the traffic, repeats included. Only then do they route."""

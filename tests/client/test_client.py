@@ -3,6 +3,7 @@ import inspect
 import json
 import socket
 import time
+from collections import UserDict
 
 import httpx
 import numpy as np
@@ -198,3 +199,44 @@ def test_parts_that_never_agree_end_in_an_error(connect):
     with pytest.raises(sdk.Unavailable, match="every part"):
         connect(model="m", transport=transport).predict(range(12_000))
     assert sent[1][1].headers["X-Accuracy-Tolerance"] == "exact"
+
+
+@pytest.mark.parametrize("place", [0, 5_000, 11_999])
+def test_a_later_node_in_one_part_sets_the_reference_for_all(connect, place):
+    def reply(request):
+        """The reference is a PSGNN variant, and the best dense one loses 3 points to it."""
+        nodes, pinned = json.loads(request.content)["nodes"], request.headers.get("X-Variant")
+        reference = "dense" if "late" in nodes else "psgnn"
+        if (pinned, reference) == ("psgnn", "dense"):
+            return refusal(400, "unseen_node")
+        loss = 3 * (pinned not in (None, reference))
+        if loss and "X-Accuracy-Tolerance" in request.headers:
+            return refusal(400, "variant_outside_tolerance")
+        fields = {"variant": pinned or reference, "reference": reference, "max_loss": loss}
+        return httpx.Response(
+            200, json=fields | {"labels": nodes, "bundle_id": "a", "graph_version": 1}
+        )
+
+    nodes = [*range(place), "late", *range(place, 11_999)]
+    whole = connect(model="m", transport=httpx.MockTransport(reply)).predict(nodes)
+    assert whole.labels == nodes
+    assert (whole.variant, whole.reference, whole.max_loss) == ("dense", "dense", 0)
+
+
+class Series(UserDict):
+    """Stands in for pandas, which the tests leave out, as a plain install does."""
+
+    def to_dict(self):
+        return dict(self)
+
+    def tolist(self):
+        return list(self.values())
+
+
+def test_a_pandas_row_keeps_its_column_names(connect):
+    transport, sent = scripted(answer())
+    rows = [Series({"b": 2.0, "a": 1.0}), Series(enumerate([2.0, 1.0]))]
+    new = [{"id": index, "features": row} for index, row in enumerate(rows)]
+    connect(model="m", transport=transport).predict([0], new_nodes=new)
+    features = [node["features"] for node in json.loads(sent[0][1].content)["new_nodes"]]
+    assert features == [{"a": 1, "b": 2}, [2, 1]]
