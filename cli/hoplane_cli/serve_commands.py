@@ -114,6 +114,7 @@ def export(
     """Write the live graph, its labels and its version, as input for the next build."""
     from hoplane_cli.console import ConsoleProgress
     from hoplane_engine.bundle import Bundle
+    from hoplane_engine.errors import StateError
     from hoplane_engine.export import write_export
     from hoplane_engine.live.graph import LiveGraph
     from hoplane_server.naming import name_bundles
@@ -125,6 +126,11 @@ def export(
     graph = LiveGraph(built := Bundle.open(path))
     (replica := Replica(store, name, built.manifest, graph, graph.apply)).catch_up()
     late = {node: json.loads(label) for node, label in store.ledger(name).labels().items()}
+    if not (replica.has_log or late):
+        raise StateError(
+            f"the model {name!r} has no updates or labels in {replica.log.place}. Give the "
+            "NAME=BUNDLE and the --state-dir or --redis-url that it is served with"
+        )
     write_export(built, graph, replica.log_id, late, out)
     ConsoleProgress().say(
         f"Wrote {graph.nodes.count:,} nodes at graph version {graph.version} to {out}: the bundle, "

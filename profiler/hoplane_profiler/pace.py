@@ -59,6 +59,10 @@ class Pace:
         size, profiled_ms = self._place(variant, computed)
         return profiled_ms * self._lately[variant].get(size, 1.0)
 
+    def unreused_ms(self, variant: str, nodes: int) -> float:
+        """The same for work that cannot use kept rows."""
+        return max(self.expected_ms(variant, nodes), interpolate(self.curves[variant], nodes))
+
     def publish(self, now: float) -> bool:
         """Call it about once a second. Return whether `curves` changed.
 

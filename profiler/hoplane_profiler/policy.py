@@ -17,6 +17,7 @@ Curves: TypeAlias = Mapping[str, dict[int, float]]
 """Milliseconds, by variant and batch size."""
 
 _CLEARLY_SLOWER, _NOTICEABLE_MS = 1.4, 0.25
+_LONGEST_TOLERANCE = 64  # routes are kept by its text
 _NUMBER = re.compile(r"\+?([0-9]{1,20}(\.[0-9]{0,30})?|\.[0-9]{1,30})(e[+-]?[0-9]{1,3})?")
 
 
@@ -25,7 +26,7 @@ class ToleranceError(HoplaneError):
 
 
 def parse_tolerance(text: str) -> float:
-    word = text.strip().lower()
+    word = text.strip().lower() if len(text) <= _LONGEST_TOLERANCE else ""
     if word in TIERS:
         return TIERS[word]
     if _NUMBER.fullmatch(word) and math.isfinite(points := float(word)):

@@ -12,6 +12,7 @@ from hoplane_server.asking import Abandoned, late
 from hoplane_server.jobs import MAX_BATCH_NODES, Job, attempt, deliver
 
 _MOST_JOBS = 4_096
+_MOST_JOBS_A_BATCH = 256  # looking through all for each would take longer than running them
 _MARGIN = 1.25  # on every estimate
 _ROOM_TO_BATCH = 0.6  # of a long wait, left free so that jobs can still be joined
 
@@ -60,7 +61,7 @@ class JobQueue:
             with self._changed:
                 self._busy_until[index] = 0
                 while not (jobs := self._take()):
-                    self._changed.wait()
+                    self._changed.wait_for(self.__len__)
                 self._busy_until[index] = time.perf_counter() + sum(j.cost_ms for j in jobs) / 1e3
             self._run(jobs)
             del jobs  # or a replaced model would stay in memory until the next batch
@@ -72,12 +73,13 @@ class JobQueue:
 
     def _take(self) -> list[Job]:
         """The oldest job, and those of its work that can join it without making anyone late."""
-        now, waiting = time.perf_counter(), [job for job in self._jobs if not job.result.done()]
+        oldest, rest = self._jobs[:_MOST_JOBS_A_BATCH], self._jobs[_MOST_JOBS_A_BATCH:]
+        now, waiting = time.perf_counter(), [job for job in oldest if not job.result.done()]
         batch: list[Job] = []
         self._jobs, nodes, ahead_ms, slack_ms = [], 0, 0.0, math.inf
         for job in waiting:
             left_ms = 1e3 * (job.ask.due - now)
-            if left_ms <= (job.cost_ms if job is not waiting[-1] else 0):
+            if left_ms <= (job.cost_ms if rest or job is not waiting[-1] else 0):
                 _on_loop(job, job.fail, late())
                 continue
             fits = nodes + len(job.n_id) <= MAX_BATCH_NODES and _MARGIN * job.cost_ms <= slack_ms
@@ -88,7 +90,9 @@ class JobQueue:
                 self._jobs.append(job)
             ahead_ms += job.cost_ms
             slack_ms = min(slack_ms, left_ms - _MARGIN * ahead_ms)
-        self._queued_ms = sum(job.cost_ms for job in self._jobs)
+        rest_ms = self._queued_ms - sum(job.cost_ms for job in oldest) if rest else 0
+        self._queued_ms = sum(job.cost_ms for job in self._jobs) + rest_ms
+        self._jobs += rest
         return batch
 
 

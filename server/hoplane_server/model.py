@@ -18,6 +18,7 @@ from hoplane_client.schemas import (
 from hoplane_engine.engine import Engine
 from hoplane_engine.errors import StateError
 from hoplane_engine.live.update import Update
+from hoplane_engine.node_ids import MISSING, canonical
 from hoplane_profiler.latency import Latency
 from hoplane_server.asking import Ask, Question
 from hoplane_server.batcher import Batcher
@@ -118,7 +119,12 @@ class Model:
             request = parse(UpdateRequest, body)
             digest = xxh3_128_hexdigest(body)
             with refusals():
-                return self._follower.replica.update(Update(**dict(request)), key, digest)
+                result = self._follower.replica.update(Update(**dict(request)), key, digest)
+            with self.engine.reading:  # on a repeat, an id may be another node's by now
+                rows = self.engine.graph.nodes.find(ids := canonical(request.remove_nodes))
+            if gone := [str(node) for node, row in zip(ids, rows, strict=True) if row == MISSING]:
+                self._ledger.drop_labels(gone)  # or a later node with that id would inherit one
+            return result
 
         result, serving = await self._follower.write(store), self
         while serving._successor:

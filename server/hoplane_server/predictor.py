@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,6 +32,7 @@ _NEW_NODE_MS = 0.3  # to read hundreds of features by name
 _NEW_ITEMS_A_NODE = 20  # a new edge costs about as much as a sampled one
 _KEPT_ANSWER_MS = 0.0003
 _ROOM_WITHOUT_DEADLINE_MS = 100
+_BATCHED_ATTEMPTS = 2  # then a request runs alone, where no removal can overtake it
 _NO_ROWS = np.empty(0, np.int32)
 
 
@@ -80,18 +80,23 @@ class Predictor:
             raise errors.InvalidRequest(
                 f"embeddings need {VARIANT_HEADER}: each variant has an embedding space of its own"
             )
-        if not (request.new_nodes or request.new_edges):
-            # An update may be under way, so a failure here is only a reason to look again.
-            with suppress(UnknownNodeError, _RowsMovedError):
+        for _ in range(0 if request.new_nodes or request.new_edges else _BATCHED_ATTEMPTS):
+            try:
                 removals, n_id = nodes.removals, nodes.rows(request.nodes)
-                variant = self._route(request, ask, len(n_id), nodes.are_built(n_id), n_id)
-                cost_ms = self._pace.profiled_ms(variant, len(n_id))
+            except UnknownNodeError:
+                self._refuse_unknown(request)
+                break
+            variant = self._route(request, ask, len(n_id), nodes.are_built(n_id), n_id)
+            cost_ms = self._pace.profiled_ms(variant, len(n_id))
+            try:
                 if not (is_small := cost_ms <= INLINE_MS):
                     if not embeddings and (kept := self._recall(variant, n_id, removals)):
                         return kept, slice(None)
                     cost_ms = self._expected_ms(variant, len(n_id), n_id) * (1 + embeddings)
                 work = _Batch(self, engine.reading, variant, embeddings, removals)
                 return await self._batcher.submit(work, n_id, ask, len(n_id), cost_ms, is_small)
+            except _RowsMovedError:
+                continue
 
         def alone(waited: float) -> Prediction:
             n_id, patch = engine.find(request.nodes, request.new_nodes, request.new_edges)
@@ -116,7 +121,7 @@ class Predictor:
         """For work that can share no batch. `function` is given the seconds that it waited."""
         is_small = self._pace.profiled_ms(variant, size) + extra_ms <= INLINE_MS
         work = _Alone(self.engine.reading, function)
-        cost_ms = self._expected_ms(variant, size, None)
+        cost_ms = self._pace.unreused_ms(variant, size)
         size += int(extra_ms / _NEW_NODE_MS)  # so that many new nodes count as a large request
         return await self._batcher.submit(work, _NO_ROWS, ask, size, cost_ms + extra_ms, is_small)
 
@@ -147,6 +152,15 @@ class Predictor:
         stages = waited, computed_at - start, end - computed_at
         self._metrics.batched(variant, len(n_id), prediction.reused, *stages)
         return prediction
+
+    def _refuse_unknown(self, request: Question) -> None:
+        """Unless an update is under way, in which case the nodes may be there after it."""
+        if self.engine.reading.acquire(blocking=False):
+            try:
+                with refusals():
+                    self.engine.graph.nodes.rows(request.nodes)
+            finally:
+                self.engine.reading.release()
 
     def _recall(self, variant: str, n_id: Rows, removals: int) -> Prediction | None:
         """Answers that are all kept need no thread, however long they once took."""
@@ -186,5 +200,7 @@ class Predictor:
         return route
 
     def _expected_ms(self, variant: str, size: int, n_id: Rows | None) -> float:
-        missing = size if n_id is None else self.engine.count_missing(n_id, variant)
+        if n_id is None:
+            return self._pace.unreused_ms(variant, size)
+        missing = self.engine.count_missing(n_id, variant)
         return self._pace.expected_ms(variant, missing) + _KEPT_ANSWER_MS * (size - missing)

@@ -46,7 +46,7 @@ def check_time(pace: Pace, variant: str, size: int) -> None:
 
 
 def check_outputs(engine: Engine, variant: str, question: Question) -> None:
-    width = sum(
+    width = len(engine.task.classes) * engine.task.multilabel + sum(
         engine.embedding_width(variant) if output == "embeddings" else len(engine.task.classes)
         for output in set(question.outputs)
     )

@@ -27,7 +27,7 @@ class Rollouts:
         self._prepared: tuple[int, Model] | None = None
         self._reported = Status(pid=os.getpid())
         self._retry_at = 0.0
-        self.failure: Exception | None = None
+        self.failure = ""
 
     def start(self) -> None:
         threading.Thread(target=self._keep_following, name="hoplane-roster", daemon=True).start()
@@ -47,7 +47,7 @@ class Rollouts:
                 self._discard()
             is_current = all(self._installed.get(r.name) == r.revision for r in serving)
             if self._reported.revision != roster.revision:
-                error = None if is_current else str(self.failure)
+                error = None if is_current else self.failure
                 error = self._prepare(proposed) if proposed else error
                 self._reported = Status(pid=os.getpid(), revision=roster.revision, error=error)
                 self._folder.report(self._slot, self._reported)
@@ -65,7 +65,12 @@ class Rollouts:
                 raise InvalidBundle(str(error)) from None
             roster = Roster.model_validate_json(self._folder.read())
             revision, previous = roster.revision + 1, roster.serving[name]
-            release = Release(name=name, path=path, latency=model.latency, revision=revision)
+            replaced = previous.path, previous.latency.bundle_id
+            if replaced == (path, model.latency.bundle_id):  # a retry must not lose the way back
+                replaced = previous.replaced or replaced
+            release = Release(
+                name=name, path=path, latency=model.latency, revision=revision, replaced=replaced
+            )
             with self._following:
                 self._discard()
                 self._prepared = revision, model
@@ -83,8 +88,8 @@ class Rollouts:
         return RolloutResult(
             bundle=str(path),
             bundle_id=release.latency.bundle_id,
-            previous_bundle=str(previous.path),
-            previous_bundle_id=previous.latency.bundle_id,
+            previous_bundle=str(replaced[0]),
+            previous_bundle_id=replaced[1],
         )
 
     def _allowed(self, bundle: str) -> Path:
@@ -125,11 +130,11 @@ class Rollouts:
                 assert self._prepared
                 self._service.install(self._prepared[1])
             except Exception as error:  # the other workers go on, and this one tries again
-                if str(error) != str(self.failure):
+                if (failure := str(error) or repr(error)) != self.failure:
                     logger.error(
                         "%s cannot be served from %s: %s", release.name, release.path, error
                     )
-                self.failure, self._retry_at = error, time.monotonic() + _RETRY_SECONDS
+                self.failure, self._retry_at = failure, time.monotonic() + _RETRY_SECONDS
             else:
                 self._prepared, self._installed[release.name] = None, release.revision
                 fields = {"model": release.name, "bundle_id": release.latency.bundle_id}

@@ -19,6 +19,8 @@ class Release(Record):
     path: Path
     latency: Latency
     revision: int = 0
+    replaced: tuple[Path, str] | None = None
+    """The bundle that was served before this one, and its id."""
 
 
 class Roster(Record):

@@ -76,7 +76,7 @@ def worker_app() -> Gate:
     # A replacement that cannot start keeps trying, while the other workers go on.
     while not rollouts.follow():
         if not (folder.path / _HAS_SERVED).exists():
-            (folder.path / FAILURE).write_text(str(rollouts.failure), encoding="utf-8")
+            (folder.path / FAILURE).write_text(rollouts.failure, encoding="utf-8")
             sys.exit(STARTUP_FAILURE)
         time.sleep(_RETRY_SECONDS)
     (folder.path / _HAS_SERVED).touch()

@@ -148,3 +148,17 @@ def test_no_request_joins_a_batch_that_it_would_make_late(submit, work):
 
     asyncio.run(scenario())
     assert work.batches == [len(MANY), 200, 300]
+
+
+def test_a_long_queue_drains_past_any_number_of_abandoned_jobs(submit, work):
+    async def scenario():
+        first = submit(work, MANY, 2)
+        await work.started()
+        results = [submit(work, [index] * len(MANY), 1.1) for index in range(800)]
+        for result in results[:600]:
+            result.cancel()
+        work.gate.set()
+        answers = await asyncio.gather(first, *results[600:])
+        assert [rows[part][0] for rows, part in answers[1:]] == list(range(1_200, 1_600, 2))
+
+    asyncio.run(scenario())

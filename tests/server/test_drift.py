@@ -109,12 +109,18 @@ def test_bad_feedback_is_named_and_the_latest_label_is_exported(bundle, engine, 
         client.feedback(["new"], [6], idempotency_key="k")
         with pytest.raises(KeyReused):
             client.feedback(["new"], [7], idempotency_key="k")
+        with pytest.raises(InvalidLabel, match=r"first 1,000 labels are stored.*labels\[2\]"):
+            client.feedback([9] * 1_003, [0] * 1_002 + ["cat"])
+        client.update(remove_nodes=[9])
+        client.update(upsert_nodes=[{"id": 9, "features": features}])
+    misnamed = hoplane("export", f"other={bundle}", *options(store), "--out", tmp_path / "out")
+    assert "'other' has no updates or labels" in misnamed.stderr
     assert hoplane("export", bundle, *options(store), "--out", tmp_path / "out").returncode == 0
     arrays, ids = (
         np.load(tmp_path / "out/graph.npz"),
         json.loads((tmp_path / "out/graph.json").read_text())["ids"],
     )
-    assert arrays["y"][[5, 1, ids.index("new")]].tolist() == [2, y[1], 4]
+    assert arrays["y"][[5, 1, ids.index("new"), ids.index("9")]].tolist() == [2, y[1], 4, -1]
     assert sum(arrays[f"{part}_mask"][ids.index("new")] for part in ("train", "val", "test")) == 1
 
 

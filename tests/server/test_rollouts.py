@@ -72,6 +72,7 @@ def test_rolling_out_and_back_fails_no_request(bundles, workers):
             assert {answer.bundle_id for answer in answers[seen + 2 :]} == {result.bundle_id}
             assert result.bundle_id != result.previous_bundle_id
             bundle = result.previous_bundle
+        assert admin.roll_out(result.bundle) == result
 
         (bundles / "new/manifest.json").write_text("{}")
         (bundles / "link").symlink_to(bundles.parent)

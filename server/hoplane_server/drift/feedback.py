@@ -47,9 +47,10 @@ async def take_feedback(
 
     y, observer = await asyncio.to_thread(check), None
     if window and request.representative and count:
-        observer = Observer(engine, metrics, request.nodes, y)
+        kept = min(count, window.size)
+        observer = Observer(engine, metrics, request.nodes[-kept:], y[-kept:])
         for variant in engine.variants:
-            await in_turn(variant, count, partial(observer.run, variant, np.arange(count)))
+            await in_turn(variant, kept, partial(observer.run, variant, np.arange(kept)))
     ids = map(str, canonical(request.nodes))
     labels = dict(zip(ids, map(orjson.dumps, request.labels), strict=True))
 

@@ -46,6 +46,6 @@ class Observer:
         self._metrics.shipped(variant, engine.backend.take_shipped())
         cells = places[answers], index
         observed.ran[cells] = True
-        observed.decisions[cells] = engine.task.decide(prediction.logits, prediction.calibration)
+        observed.decisions[cells] = prediction.decisions
         if observed.probabilities is not None:
             observed.probabilities[cells] = prediction.probabilities

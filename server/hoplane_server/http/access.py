@@ -1,6 +1,5 @@
 """Who may do what: by key or, where there are none, by where the request came from."""
 
-import hmac
 import ipaddress
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +16,8 @@ from hoplane_server.rate_limit import RateLimits
 class Access:
     def __init__(self, keys: Sequence[Key], no_auth: bool, folder: Path) -> None:
         self.keys, self._no_auth = keys, no_auth
+        # Timing could show at most a digest's start, which says nothing of its key.
+        self._places = {key.digest: place for place, key in enumerate(keys)}
         self._limits = RateLimits(folder / "rates", len(keys) or 1)
 
     def check(self, exchange: Exchange, scope: Scope) -> None:
@@ -42,13 +43,10 @@ class Access:
         kind, _, secret = exchange.headers.get(b"authorization", b"").partition(b" ")
         if kind.lower() != b"bearer":
             raise Unauthorized("send an API key, as `Authorization: Bearer KEY`")
-        given = digest(secret.strip())
-        matches = [i for i, key in enumerate(self.keys) if hmac.compare_digest(key.digest, given)]
-        if not matches:
+        if (place := self._places.get(digest(secret.strip()))) is None:
             raise Unauthorized("this API key is not known")
-        key = self.keys[matches[0]]
-        exchange.key_number = matches[0] + 1
-        if key.rate and (wait := self._limits.spend(matches[0], key.rate)):
+        key, exchange.key_number = self.keys[place], place + 1
+        if key.rate and (wait := self._limits.spend(place, key.rate)):
             error = RateLimited(f"this key may send {key.rate:g} requests a second")
             error.retry_after = wait
             raise error

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from hoplane_client import schemas
 from hoplane_client.errors import ApiError
 from hoplane_engine import __version__
-from hoplane_server.http import inference, predicting, status_page, writing
+from hoplane_server.http import inference, metadata, predicting, status_page, writing
 from hoplane_server.http.access import Access
 from hoplane_server.http.gate import Endpoint, Gate
 from hoplane_server.rollout import Rollouts
@@ -26,7 +26,7 @@ _OPEN_PATHS = {
     "/readyz",
     "/docs",
     "/openapi.json",
-    *inference.OPEN_PATHS,
+    *metadata.OPEN_PATHS,
     *status_page.FILES,
 }
 
@@ -64,7 +64,7 @@ def create_app(
         name = signature.__name__.removesuffix("_signature")
         options = described | (plain_errors if path.startswith("/v2") else {})
         app.add_api_route(path, signature, methods=[method], name=name, **options)
-    app.include_router(inference.describing_routes(service), **described | plain_errors)
+    app.include_router(metadata.describing_routes(service), **described | plain_errors)
     app.include_router(status_page.routes())
 
     @app.get("/v1/models", **described)

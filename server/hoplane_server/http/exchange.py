@@ -5,10 +5,11 @@ import re
 import secrets
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import count
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from starlette.types import Message, Receive, Scope, Send
 
@@ -84,10 +85,10 @@ class Exchange:
                 raise InvalidRequest(f"the body took over {_UPLOAD_SECONDS} seconds") from None
         return bytes(body)
 
-    async def departure(self) -> None:
-        """After `body`: return when the client has left."""
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
+    @property
+    def departure(self) -> Callable[[], Coroutine[Any, Any, None]]:
+        """To call after `body`. A bound method, kept in `ask`, would make a cycle."""
+        return partial(_until_departure, self._receive)
 
     async def respond(self, body: bytes, headers: Headers = JSON, status: int = 200) -> None:
         self.status = status
@@ -101,6 +102,11 @@ class Exchange:
             self.status = message["status"]
             message["headers"] = [*message["headers"], (b"x-request-id", self.id)]
         await self._send(message)
+
+
+async def _until_departure(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 def too_large(limit: int) -> RequestTooLarge:

@@ -3,6 +3,7 @@
 import math
 import reprlib
 import struct
+from functools import lru_cache
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from hoplane_client.errors import InvalidRequest, RequestTooLarge
 from hoplane_client.schemas import MAX_NODES
 from hoplane_engine.arrays import Array
 from hoplane_engine.node_ids import Nodes
+from hoplane_engine.task import Label
 
 Parameters: TypeAlias = dict[str, StrictBool | StrictInt | StrictFloat | StrictStr]
 
@@ -87,6 +89,13 @@ def read_nodes(inputs: list[Tensor], binary: bytes) -> Nodes:
     if len(nodes) != count:
         raise InvalidRequest(f"the data of nodes does not have its shape, {tensor.shape}")
     return nodes
+
+
+@lru_cache(maxsize=64)
+def as_tensor(classes: tuple[Label, ...]) -> Array:
+    if all(isinstance(label, int) and abs(label) < 2**63 for label in classes):
+        return np.array(classes, np.int64)
+    return np.array(list(map(str, classes)), object)
 
 
 def to_binary(values: Array) -> bytes:

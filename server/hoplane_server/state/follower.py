@@ -37,6 +37,8 @@ class Follower:
         apply = partial(_apply, name, engine)
         self.replica = Replica(store, name, engine.bundle.manifest, engine.graph, apply)
         self.replica.catch_up()
+        version, place = engine.graph.version, self.replica.log.place
+        logger.info("%s is at graph version %d, with its updates in %s", name, version, place)
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="hoplane-update")
         self._is_wanted, self._is_failing = threading.Event(), False
         self._is_stopped = False

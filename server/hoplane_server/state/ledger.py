@@ -1,6 +1,6 @@
 """What a store must offer to hold a model's late labels and live evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 FORMAT = "v1"
@@ -27,5 +27,7 @@ class Ledger(Protocol):
 
     def put_labels(self, labels: Mapping[str, bytes], key: str, digest: str) -> str:
         """Unless `key` was seen within RECEIPT_SECONDS. Return the key's first digest."""
+
+    def drop_labels(self, nodes: Sequence[str]) -> None: ...
 
     def labels(self) -> dict[str, bytes]: ...

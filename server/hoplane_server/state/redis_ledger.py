@@ -1,6 +1,6 @@
 """The ledger in Redis. A stream's entries are numbered by its total of rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from hoplane_server.state.ledger import FORMAT, IDLE_STREAM_SECONDS, Stretch
@@ -54,6 +54,10 @@ class RedisLedger:
         names = [self._prefix + "labels", *([f"{self._prefix}receipt:{key}"] if key else [])]
         with failures():
             return str(self._label(names, [digest, *chain.from_iterable(labels.items())]).decode())
+
+    def drop_labels(self, nodes: Sequence[str]) -> None:
+        with failures():
+            self._redis.hdel(self._prefix + "labels", *nodes)
 
     def labels(self) -> dict[str, bytes]:
         with failures():

@@ -52,6 +52,10 @@ class Replica:
         return self._snapshot.is_alive()
 
     @property
+    def has_log(self) -> bool:
+        return self._identity is not None
+
+    @property
     def log_id(self) -> str | None:
         """Of the log that the graph's last update came from."""
         if self._identity and self._graph.version > self._manifest.graph_version:

@@ -1,7 +1,7 @@
 """The ledger as a file of its own, so that it never holds up an update."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hoplane_server.state.ledger import FORMAT, IDLE_STREAM_SECONDS, Stretch
@@ -73,6 +73,11 @@ class SqliteLedger:
                 )
             db.executemany(f"REPLACE INTO {_LABELS} VALUES (?, ?)", labels.items())
             return digest
+
+    def drop_labels(self, nodes: Sequence[str]) -> None:
+        if self._file.exists():
+            with self._file.transaction("IMMEDIATE") as db:
+                db.executemany(f"DELETE FROM {_LABELS} WHERE node = ?", zip(nodes))
 
     def labels(self) -> dict[str, bytes]:
         if not self._file.exists():
