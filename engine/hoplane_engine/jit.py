@@ -14,15 +14,15 @@ R = TypeVar("R")
 
 # numba watches only the file that defines a kernel, not the files that it inlines.
 _HERE = Path(__file__).parent
-_INLINED = sorted(_HERE.glob("cpu/*.py")) + [
-    _HERE / f"{n}.py" for n in ("hash_order", "jit", "lists")
-]
+_SHARED = ("hash_order.py", "jit.py", "lists.py")
+_INLINED = (*sorted(_HERE.glob("cpu/*.py")), *(_HERE / name for name in _SHARED))
 _SOURCE_DIGEST = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in _INLINED))
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile on first use: serial, without the GIL and without bounds checks."""
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    # The last two are spelled out, or a helper that calls the kernel would pass its own on.
     dispatcher = numba.njit(nogil=True, error_model="numpy", forceinline=False, _nrt=True)(function)
     with suppress(RuntimeError):  # no folder is writable: compile in every process
         dispatcher.enable_caching()

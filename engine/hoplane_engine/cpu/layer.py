@@ -42,6 +42,7 @@ def run_layer(
     """Row i of `out` comes from table[own[i]] and table[sources[offsets[i]:offsets[i + 1]]].
 
     A negative number r stands for others[~r]. `out` needs room for whole tiles and panels.
+    `Helpers.run` gives the first two arguments.
     """
     most = 1
     for row in range(len(own)):

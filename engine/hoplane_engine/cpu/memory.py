@@ -1,4 +1,4 @@
-"""Prefetches, atomic counters and memcpy, which numba lacks."""
+"""Prefetches, atomic counters and copies, which numba lacks."""
 
 import numpy as np
 from llvmlite import ir
