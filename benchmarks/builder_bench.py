@@ -78,10 +78,10 @@ def scale() -> None:
     print_table(["Products shape", "Seconds", "Peak resident GB"], rows)
 
 
-def cost(arguments: list[str | Path], folder: str) -> list[str]:
+def cost(arguments: list[str | Path], folder: str | Path) -> list[str]:
     start, command = time.perf_counter(), [sys.executable, "-c", _WITH_PEAK_MEMORY, *arguments]
     status = subprocess.check_output(command, cwd=folder).decode()
-    return [f"{time.perf_counter() - start:.0f}", peak_gigabytes(status)]
+    return [f"{time.perf_counter() - start:.1f}", peak_gigabytes(status)]
 
 
 def peak_gigabytes(status: str) -> str:

@@ -66,7 +66,8 @@ def read_seconds(table: Array, batches: list[Rows], row_bytes: int) -> float:
 
 def run(shapes: list[str]) -> None:
     rates = dict(zip(VARIANTS, map(product_rate, (torch.float32, torch.bfloat16)), strict=True))
-    print("GFLOP/s in fp32 and bf16:", *(f"{rate / 1e9:.0f}" for rate in rates.values()))
+    fp32, bf16 = (f"{rate / 1e9:.0f}" for rate in rates.values())
+    print(f"oneDNN reaches {fp32} GFLOP/s in fp32, and {bf16} in bf16.\n")
     rows, rng = [], np.random.default_rng(0)
     for shape in shapes:
         engine, ms = Engine.open(workspace.bundle(shape)), measure(shape)[_BATCH]

@@ -61,7 +61,8 @@ def served(bundle: Path) -> None:
             for weights, most in ((np.ones(len(nodes)), 4_000), (shifted, 20_000)):
                 row.append(_shadow_until_change(client, rng, nodes, weights / weights.sum(), most))
             rows.append(row)
-    print(f"Healthy, {_VARIANT} differs in rightness on {(lost | won).mean():.1%} of the nodes")
+    differing = (lost | won).mean()
+    print(f"Just one of the variant and the reference is right on {differing:.1%} of the nodes.\n")
     print_table(["Seed", "Healthy traffic", "Losing 10 points"], rows)
 
 
@@ -99,5 +100,5 @@ def cost(shape: str) -> None:
                 for _ in range(_ROUNDS)
             ]
             rows.append([*size, *compared(rates)])
-    print(f"{variant} beside the reference {report.reference}")
+    print(f"{variant} answers, and {report.reference} is the reference.\n")
     print_table(["Nodes", "Connections", "Requests/s without", "With shadowing"], rows)

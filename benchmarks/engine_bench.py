@@ -76,10 +76,14 @@ def run(shapes: list[str]) -> None:
                 row.append(f"{own:.3g} ({peers[best] / own:.1f}x)")
             rows.append(row)
     print_table(["Shape", "Batch", "Peers' own layers, ms", "Fastest peer, ms", *VARIANTS], rows)
-    for (variant, peer), values in ratios.items():
-        print(
-            f"{variant} against {peer}: {statistics.geometric_mean(values):.1f}x (geometric mean)"
-        )
+    means = [
+        [
+            f"Against {peer}",
+            *(f"{statistics.geometric_mean(ratios[v, peer]):.1f}x" for v in VARIANTS),
+        ]
+        for peer in ("the fastest peer", "the peers' own layers")
+    ]
+    print_table(["Geometric mean", *VARIANTS], means)
 
 
 def other_architectures(shapes: list[str]) -> None:
@@ -103,4 +107,4 @@ def _compare(cases: list[tuple[str, str]]) -> None:
         rows.append([arch, graph, *same, ", ".join(f"{ratio[1]:.1f}x" for ratio in own)])
     print_table(["Model", "Graph", *(f"1x fp32, ms for {n}" for n in BATCHES), "8x fp16"], rows)
     same_model, pruned = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"Geometric means: {same_model:.1f}x for the same model, {pruned:.1f}x at 8x fp16")
+    print(f"Geometric means: {same_model:.1f}x for the same model, {pruned:.1f}x at 8x fp16.\n")

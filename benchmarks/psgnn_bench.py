@@ -1,4 +1,4 @@
-"""PSGNN's speed and training time on real graphs, and what each architecture costs."""
+"""PSGNN's speed and training time on real graphs."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -7,15 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-import workspace
-from builder_bench import cost
 from hoplane_engine import Engine
-from hoplane_engine.bundle import Bundle
 from hoplane_engine.cpu.program import SPARSE_BELOW
 from hoplane_engine.progress import Progress
 from hoplane_profiler import latency
-from hoplane_profiler.report import SHOWN_SIZES, stored_report
-from hoplane_variants.architectures import ARCHITECTURES
+from hoplane_profiler.report import stored_report
 from hoplane_variants.builder import build_bundle
 from hoplane_variants.data.sources import load
 from hoplane_variants.settings import Settings
@@ -66,22 +62,3 @@ def _compare(graph: str, arch: str, data_root: Path) -> list[list[object]]:
             row[-1] += f" ({training / seconds[dense.name]:.1f}x)"
         rows.append(row)
     return rows
-
-
-def architectures(data_root: Path) -> None:
-    pubmed = ["pyg:PubMed", "--data-root", data_root.resolve(), "--split", SPLIT, "--prune", "1"]
-    builds = {f"PubMed, {arch}": [*pubmed, "--arch", arch] for arch in ARCHITECTURES}
-    builds["PubMed, resgcn, 28 layers"] = [*pubmed, "--arch", "resgcn", "--layers", "28"]
-    builds = {name: [*options, "--psgnn", "none"] for name, options in builds.items()}
-    builds["Arxiv shape, gcn, 14 variants with PSGNN"] = [
-        *(workspace.graph("arxiv"), "--arch", "gcn", "--split", "0.54,0.18,0.28")
-    ]
-    rows = []
-    for name, options in builds.items():
-        with TemporaryDirectory() as folder:
-            spent = cost(["build", *options, "--out", "b"], folder)
-            full = stored_report(Bundle.open(Path(folder, "b"))).variants[0]
-        score = f"{full.test_score:.1f}" if name.startswith("PubMed") else ""
-        rows.append([name, *spent, score, *(f"{full.latency_ms[n]:.3g}" for n in SHOWN_SIZES)])
-    sizes = [f"ms for {size}" for size in SHOWN_SIZES]
-    print_table(["Build", "Seconds", "Peak resident GB", "Test", *sizes], rows)

@@ -81,5 +81,5 @@ def run(shapes: list[str]) -> None:
         rows.append([shape, f"{peer:.3g}", *times, f"{rate:,.0f}", *costs])
     headers = ["Shape", "Fastest peer, ms", "Warm, ms", "Under updates, ms", "Edges/s"]
     print_table([*headers, *(f"Cold, {variant}" for variant in VARIANTS)], rows)
-    for name, values in ratios.items():
-        print(f"Reuse, {name}: {statistics.geometric_mean(values):.0f}x (geometric mean)")
+    means = (f"{statistics.geometric_mean(each):,.0f}x {name}" for name, each in ratios.items())
+    print(f"Geometric means: {', '.join(means)}.")

@@ -1,10 +1,14 @@
-"""Prints the figures of docs/performance.md. `scripts/bench` runs this."""
+"""Measures the figures of docs/performance.md."""
 
 import argparse
+import io
 import os
+import time
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import admission
+import architecture_bench
 import builder_bench
 import ceilings
 import crashes
@@ -20,10 +24,12 @@ import reuse_bench
 import service_bench
 import stages
 import workspace
+from figures import PAGE, with_figures
 from hoplane_engine.cpu.backend import CpuBackend
 from shapes import SHAPES
 
 PARTS = {
+    "machine": lambda options: print(f"Measured on: {CpuBackend().hardware}."),
     "engine": lambda options: engine_bench.run(options.shapes),
     "ceilings": lambda options: ceilings.run(options.shapes),
     "stages": lambda options: stages.run(options.shapes),
@@ -49,7 +55,7 @@ PARTS = {
     "ranking": lambda options: ranking_bench.run(options.data_root),
     "psgnn-table": lambda options: psgnn_table.run(options.data_root),
     "psgnn": lambda options: psgnn_bench.run(options.data_root),
-    "architectures": lambda options: psgnn_bench.architectures(options.data_root),
+    "architectures": lambda options: architecture_bench.run(options.data_root),
     "admission": lambda options: admission.run(),
 }
 
@@ -60,9 +66,14 @@ if __name__ == "__main__":
         "--shapes", nargs="+", choices=SHAPES, default=["flickr", "arxiv", "reddit"]
     )
     parser.add_argument("--data-root", type=Path, default=Path("~/.cache/hoplane/datasets"))
+    parser.add_argument("--write", action="store_true", help="also put the figures in the page")
     options = parser.parse_args()
     options.data_root = options.data_root.expanduser()
     os.environ["HOPLANE_DEVICE"] = "cpu"  # scripts/gpu has the GPU's figures
-    print(CpuBackend().hardware)
     for part in options.only:
-        PARTS[part](options)
+        start = time.monotonic()
+        with redirect_stdout(io.StringIO()) as output:
+            PARTS[part](options)
+        print(f"## {part}, {time.monotonic() - start:.0f} s\n\n{output.getvalue()}", flush=True)
+        if options.write:
+            PAGE.write_text(with_figures(PAGE.read_text("utf-8"), part, output.getvalue()), "utf-8")

@@ -86,7 +86,7 @@ def spike(bundle: Path) -> None:
                 rows.append(
                     [name, phase, f"{len(answers) / len(chosen):.1%}", f"{share:.0%}", worst]
                 )
-    print(f"The reference, {report.reference}, takes {peak:.0f} requests a second")
+    print(f"The reference, {report.reference}, takes {peak:.0f} requests a second.\n")
     print_table(["Asking for", "Load", "In time", "By the reference", "Largest max_loss"], rows)
 
 

@@ -14,6 +14,8 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.nn.models import GraphSAGE
 
+import run as benchmarks
+from figures import PAGE, with_figures
 from hoplane_client import Client
 from tests.support import ROOT, hoplane, serving, small_graph, with_masks
 
@@ -56,6 +58,14 @@ def test_every_link_leads_somewhere():
             assert target.exists(), (page, file)
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
             assert anchor in {re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles}
+
+
+def test_the_benchmark_writes_every_table_of_figures():
+    page = PAGE.read_text("utf-8")
+    for part in benchmarks.PARTS:
+        page = with_figures(page, part, f"the figures of {part}\n")
+    assert page.count("the figures of") == len(benchmarks.PARTS)
+    assert re.findall(r"^\| (.*?) \|.*\n\| ---", page, re.M) == ["Work", "Shape", "Graphs"]
 
 
 def test_the_examples_run(pyg_root, tmp_path, monkeypatch):
