@@ -76,9 +76,8 @@ serve.run(build({{"bundles": sys.argv[1], "min_replicas": "2", "num_cpus": "1"}}
 
     def versions():
         text = httpx.get(f"{url}/metrics", headers={"Authorization": f"Bearer {TEXT_KEY}"}).text
-        return [
-            float(v) for v in re.findall(r"^hoplane_graph_version{.*replica=.*} (.*)", text, re.M)
-        ]
+        found = re.findall(r'^hoplane_graph_version{.*replica="(.*?)".*} (.*)', text, re.M)
+        return {replica: float(version) for replica, version in found}
 
     def replicas():
         return [
@@ -108,7 +107,8 @@ serve.run(build({{"bundles": sys.argv[1], "min_replicas": "2", "num_cpus": "1"}}
         )
         before = client.predict([1, 2], **asking)
         client.update(add_edges=[(1, node) for node in range(100, 140)])
-        wait_for(lambda: versions() == [1, 1])
+        wait_for(lambda: list(versions().values()) == [1, 1])
+        first = versions().keys()
         after = client.predict([1, 2], **asking)
         assert after.logits != before.logits
         with pytest.raises(Forbidden, match="deploy again"):
@@ -118,7 +118,7 @@ serve.run(build({{"bundles": sys.argv[1], "min_replicas": "2", "num_cpus": "1"}}
             try:
                 victim, _ = replicas()
                 victim.send_signal(signal.SIGKILL)
-                wait_for(lambda: len(versions()) == 3 or any(asker.done() for asker in askers))
+                wait_for(lambda: versions().keys() - first or any(asker.done() for asker in askers))
             finally:
                 done.set()
             assert min(asker.result() for asker in askers) > 10
