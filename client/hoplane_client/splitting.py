@@ -45,12 +45,13 @@ def in_parts(nodes: list[NodeId], ask: AskPart) -> Call[Answer]:
             answer, has_later_node = None, isinstance(error, UnseenNode)
         if answer and (not first or answer.bundle_id == first.bundle_id):
             answers[part] = answer
-            if first and has_later_node:
+            if first and has_later_node and answer.reference != first.reference:
                 answer.reference, answer.max_loss = first.reference, first.max_loss
         elif (restarts := restarts + 1) > _MOST_RESTARTS:
             raise Unavailable("no one variant of one bundle answered every part of this list")
         else:  # the first part's choice cannot serve this one, so this one chooses
             parts, answers = [part, *answers, *parts], {}
+            has_later_node &= answer is None  # another bundle may have seen that node
     whole, *others = (answers[part] for part in sorted(answers, key=lambda part: part.start))
     for answer in others:
         for name in _ROWS:

@@ -240,3 +240,13 @@ def test_a_pandas_row_keeps_its_column_names(connect):
     connect(model="m", transport=transport).predict([0], new_nodes=new)
     features = [node["features"] for node in json.loads(sent[0][1].content)["new_nodes"]]
     assert features == [{"a": 1, "b": 2}, [2, 1]]
+
+
+def test_a_bound_that_rises_between_parts_with_later_nodes_is_reported(connect):
+    def losing(points):
+        return lambda request: httpx.Response(
+            200, json=answer()(request).json() | {"max_loss": points}
+        )
+
+    transport, _ = scripted(losing(0), refusal(400, "unseen_node"), *map(losing, (0, 1, 0)))
+    assert connect(model="m", transport=transport).predict(range(12_000)).max_loss == 1
