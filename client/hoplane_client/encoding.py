@@ -28,8 +28,10 @@ def with_column_names(nodes: Any) -> list[Any]:
 
     def named(node: Any) -> Any:
         row: Any = node.get("features") if isinstance(node, Mapping) else None
-        if hasattr(row, "to_dict") and all(isinstance(name, str) for name in row.to_dict()):
-            return {**node, "features": row.to_dict()}
+        if hasattr(row, "to_dict"):
+            columns = row.to_dict()
+            if all(isinstance(name, str) for name in columns):
+                return {**node, "features": columns}
         return node
 
     return list(map(named, nodes))

@@ -18,7 +18,7 @@ from hoplane_client.schemas import (
 from hoplane_engine.engine import Engine
 from hoplane_engine.errors import StateError
 from hoplane_engine.live.update import Update
-from hoplane_engine.node_ids import MISSING, canonical
+from hoplane_engine.node_ids import MISSING, NodeId, canonical
 from hoplane_profiler.latency import Latency
 from hoplane_server.asking import Ask, Question
 from hoplane_server.batcher import Batcher
@@ -120,10 +120,8 @@ class Model:
             digest = xxh3_128_hexdigest(body)
             with refusals():
                 result = self._follower.replica.update(Update(**dict(request)), key, digest)
-            with self.engine.reading:  # on a repeat, an id may be another node's by now
-                rows = self.engine.graph.nodes.find(ids := canonical(request.remove_nodes))
-            if gone := [str(node) for node, row in zip(ids, rows, strict=True) if row == MISSING]:
-                self._ledger.drop_labels(gone)  # or a later node with that id would inherit one
+            if request.remove_nodes:
+                self._drop_labels(canonical(request.remove_nodes))
             return result
 
         result, serving = await self._follower.write(store), self
@@ -133,6 +131,13 @@ class Model:
             await serving._follower.reach(result.graph_version)
         self.metrics.updated()
         return result
+
+    def _drop_labels(self, removed: list[NodeId]) -> None:
+        """Or a later node with one of these ids would inherit its label."""
+        with self.engine.reading:  # on a repeat, an id may be another node's by now
+            rows = self.engine.graph.nodes.find(removed)
+        if gone := [str(node) for node, row in zip(removed, rows, strict=True) if row == MISSING]:
+            self._ledger.drop_labels(gone)
 
     async def feedback(self, request: FeedbackRequest, key: str, ask: Ask) -> FeedbackResult:
         async def in_turn(variant: str, size: int, work: Callable[[], None]) -> None:

@@ -14,8 +14,8 @@ _LOG2_E = float32(math.log2(math.e))
 _LN2_HEAD = float32(355 / 512)  # short, so that its multiples are exact
 _LN2_TAIL = float32(math.log(2) - 355 / 512)
 _TAYLOR = tuple(float32(1 / math.factorial(power)) for power in range(7, 0, -1))
+_NO_TAIL = float32(9)  # further out, the normal tail would end in denormals, which are slow
 # Abramowitz and Stegun, 26.2.17: the normal tail, to 7.5e-8.
-_NO_TAIL = float32(9)  # further out, it would end in denormals, which are slow
 _TAIL_SCALE = float32(0.2316419)
 _TAIL = tuple(
     float32(term / math.sqrt(2 * math.pi))
